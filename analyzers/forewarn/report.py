@@ -1,0 +1,88 @@
+"""What a check found. These types mirror the JSON report, field for field."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["error", "warning", "information"]
+Role = Literal["cause", "call", "also", "source"]
+Status = Literal["checked", "partial", "skipped"]
+ExampleKind = Literal["comment", "call-site", "inferred"]
+
+
+@dataclass(frozen=True, order=True)
+class Position:
+    """Lines and columns start at 1, and columns count code points."""
+
+    line: int
+    column: int
+
+
+@dataclass(frozen=True, order=True)
+class Range:
+    """The end is exclusive."""
+
+    start: Position
+    end: Position
+
+    def holds(self, position: Position) -> bool:
+        return self.start <= position < self.end
+
+
+@dataclass(frozen=True)
+class Related:
+    role: Role
+    path: str
+    message: str
+    range: Range
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: str
+    text: str
+    range: Range
+
+
+@dataclass(frozen=True)
+class Fix:
+    title: str
+    verified: bool
+    safe: bool
+    edits: list[Edit]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostic:
+    code: str
+    severity: Severity
+    targets: list[str] = field(default_factory=list)
+    op: str | None = None
+    count: int = 1
+    message: str
+    range: Range
+    related: list[Related] = field(default_factory=list)
+    hint: str | None = None
+    fixes: list[Fix] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    line: int
+    status: Status
+    example: ExampleKind | None = None
+    inputs: list[str] = field(default_factory=list)
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class FileReport:
+    path: str
+    models: list[Model]
+    diagnostics: list[Diagnostic]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    version: int = 1
+    files: list[FileReport]
