@@ -26,9 +26,49 @@ def decode(line: bytes) -> Any:
 
 
 @dataclass(frozen=True)
+class Comment(Message):
+    """An example in a `# forewarn:` comment. The column counts UTF-8 bytes up to the code."""
+
+    line: int
+    column: int
+    code: str
+
+
+@dataclass(frozen=True)
+class Candidate(Message):
+    """A class that may be a model. The line is that of its first decorator, where it has any."""
+
+    name: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Site(Message):
+    """Code that may build or call a model: a function, or with no line the file as a script."""
+
+    path: str
+    line: int | None = None
+    always: bool = True
+    """Whether to run it even when its models have been checked by another example."""
+
+
+@dataclass(frozen=True)
 class Plan(Message):
     path: str
     sources: dict[str, str] = field(default_factory=dict)
+    """Text that overrides the disk."""
+    root: str = ""
+    candidates: list[Candidate] = field(default_factory=list)
+    """Outer models first, since their run checks the inner ones."""
+    comments: list[Comment] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    targets: list[str] | None = None
+    """None leaves the choice to what the project does with each model."""
+    opset: int | None = None
+    skip: dict[str, Doubt] = field(default_factory=dict)
+    """Work that stopped an earlier child, by its `Working.on`."""
+    real: bool = False
+    """Compute every value, to confirm an error that came after a guess."""
 
 
 # The life of a probe
@@ -49,10 +89,202 @@ class Stopped(Message):
     detail: str
 
 
+@dataclass(frozen=True)
+class Prepare(Message):
+    """What to load before a child is ready. This and the next three never leave the runner."""
+
+    warm: bool = False
+    libraries: list[str] = field(default_factory=list)
+    memo: str = ""  # Base64.
+
+
+@dataclass(frozen=True)
+class Ready(Message):
+    pid: int
+
+
+@dataclass(frozen=True)
+class Finished(Message):
+    """The plan is done, and needed these library modules. A `Prepare` with the child's memo may follow."""
+
+    libraries: list[str]
+
+
+@dataclass(frozen=True)
+class Exited(Message):
+    status: int  # Negative for a signal.
+
+
 # What was found
 
 
 @dataclass(frozen=True)
+class Span(Message):
+    """Lines start at 1. Columns count UTF-8 bytes from 0, and are None before Python 3.11."""
+
+    path: str
+    line: int
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
+
+
+@dataclass(frozen=True)
 class Doubt(Message):
+    """Something that the run lacked or guessed. `rules/not_checked.py` lists the kinds."""
+
     kind: str
     subject: str
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Frame(Message):
+    span: Span
+    function: str
+    numbers: dict[str, int] = field(default_factory=dict)
+    """The integers in scope, by the name that the code would use: `width`, `self.width`, `config.width`."""
+
+
+@dataclass(frozen=True)
+class Operand(Message):
+    shape: list[int]
+    dtype: str
+    made: list[Span] = field(default_factory=list)
+    """Where the ops that led to it stand, latest first."""
+    typed: Span | None = None
+    """Where it, or what it came from, got its dtype."""
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{self.shape}"
+
+
+@dataclass(frozen=True)
+class Layer(Message):
+    kind: str
+    name: str
+    """Its path from the calling code's `self`, as `self.head[1]`, or else from the called object, as `[1]`."""
+    built: list[Frame]
+    """The user's frames when it was built, innermost first."""
+    signature: list[str]
+    settings: dict[str, int]
+    direct: bool = True
+    """Whether the user's code names this very layer in its call, and not a container of it."""
+
+
+@dataclass(frozen=True)
+class Size(Message):
+    """A number in a shape, and where it comes from.
+
+    Sources: `layer` (its `parameter`), `input` (axis `axis` of input `parameter`), `op` (a call named `parameter` at
+    `frames`), `product` or `sum` (of `parts`), `scaled` (`parts[0]` after a stride, a crop or a split).
+    """
+
+    value: int
+    source: str
+    parameter: str = ""
+    axis: int = 0
+    layer: Layer | None = None
+    frames: list[Frame] = field(default_factory=list)
+    parts: list[Size] = field(default_factory=list)
+    witnesses: list[Size] = field(default_factory=list)
+    """Layer settings that have already accepted this number."""
+
+
+@dataclass(frozen=True)
+class Clash(Message):
+    """What disagreed. `engine/clashes.py` lists the kinds."""
+
+    kind: str
+    operands: list[Operand] = field(default_factory=list)
+    expected: Size | None = None
+    got: Size | None = None
+    axis: int | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fault(Message):
+    """An exception that the user's code let escape."""
+
+    model: str | None
+    error: str
+    message: str
+    stack: list[Frame]
+    """The user's frames, innermost first."""
+    op: str | None = None
+    layer: Layer | None = None
+    clash: Clash | None = None
+    doubts: list[Doubt] = field(default_factory=list)
+    example: str = "call-site"
+
+
+@dataclass(frozen=True)
+class Ran(Message):
+    """A model ran to its end or to a fault. Models go by `path:line` of their class, or of the call that built them."""
+
+    model: str
+    example: str
+    inputs: list[str]
+    outputs: list[str] = field(default_factory=list)
+    code: str | None = None
+    """The call that was inferred, ready for a comment."""
+    kind: str | None = None
+    """The class, for a model that a script puts together from torch's own."""
+
+
+@dataclass(frozen=True)
+class Unchecked(Message):
+    """An example did not get through. With no model, it is the example at the doubt's span."""
+
+    model: str | None
+    doubt: Doubt
+    started: bool = False
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class NotAModel(Message):
+    model: str
+
+
+@dataclass(frozen=True)
+class Read(Message):
+    """The check depends on this file."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class ShapesDone(Message):
+    affordable: bool
+    """Whether a run with real values would fit in memory."""
+
+
+@dataclass(frozen=True)
+class Refusal(Message):
+    """A target cannot take an op."""
+
+    op: str
+    stack: list[Frame]
+    reason: str | None
+    """None where it has no conversion at all."""
+    since: int | None = None
+    """The first opset that has one."""
+    layer: Layer | None = None
+
+
+@dataclass(frozen=True)
+class Verdict(Message):
+    """What one target said of one example."""
+
+    model: str
+    target: str
+    asked: bool
+    """False where nothing named the target, and it ran by default."""
+    opset: int | None = None
+    refusals: list[Refusal] = field(default_factory=list)
+    failure: Fault | None = None
+    """Why the model could not be captured."""
+    doubt: Doubt | None = None
+    """Why the answer is unknown."""
