@@ -1,0 +1,167 @@
+"""The runner's end of one child: what it says, and the watch on its time and memory."""
+
+import json
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import IO
+
+import psutil
+
+from forewarn.errors import Cancelled
+from forewarn_probe.protocol import Exited, Finished, Message, Plan, Prepare, Ready, Stopped, Working, decode, encode
+
+# How often limits and cancellation are looked at. Memory fills at a few gigabytes a second, so little slips by.
+TICK = 0.01
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float  # From one `Working` message to the next.
+    megabytes: int  # Of resident memory, above what the child starts with.
+
+
+@dataclass(frozen=True)
+class Line:
+    """The streams to a child. `hang_up` is called when they end, and gives the exit status if it knows it."""
+
+    reader: IO[bytes]
+    writer: IO[bytes]
+    hang_up: Callable[[], int | None]
+
+
+class Child:
+    def __init__(
+        self, line: Line, prepare: Prepare, scratch: Path, observe: Callable[["Child", Message], None]
+    ) -> None:
+        """`observe` hears of `Ready`, `Finished` and the memo, on the thread that reads them."""
+        self.settled = threading.Event()  # It is ready, or never will be.
+        self.gone = threading.Event()
+        self.failure: Stopped | None = None
+        self._verdict: Stopped | None = None
+        self._line = line
+        self._process: psutil.Process | None = None
+        self._messages: SimpleQueue[Message | Cancelled] = SimpleQueue()
+        self._over = threading.Event()
+        self._unwanted = False
+        self._clock = 0.0
+        threading.Thread(target=self._listen, args=(prepare, scratch, observe), daemon=True).start()
+
+    @property
+    def ready(self) -> bool:
+        with suppress(psutil.Error):
+            return bool(self._process and not self._over.is_set() and self._process.status() != psutil.STATUS_ZOMBIE)
+        return False
+
+    def run(self, plan: Plan, limits: Limits, cancelled: Callable[[], bool]) -> Iterator[Message]:
+        self._clock = time.monotonic()
+        # On a thread, so that the limits hold while the caller is busy with a message.
+        threading.Thread(target=self._watch, args=(limits, self._resident(), cancelled), daemon=True).start()
+        self._send(plan)
+        while True:
+            message = self._messages.get()
+            if isinstance(message, Cancelled) or cancelled():
+                raise Cancelled
+            if isinstance(message, Finished):
+                return
+            yield message
+            if isinstance(message, Stopped):
+                return
+
+    def dismiss(self) -> None:
+        """Kill it, now or as soon as it exists. One that has finished may still hand over its memo."""
+        self._unwanted = True
+        if not self._over.is_set():
+            self._kill()
+
+    def _kill(self) -> None:
+        if self._process:
+            with suppress(psutil.Error):
+                self._process.kill()
+
+    def _resident(self) -> int:
+        with suppress(psutil.Error):
+            return self._process.memory_info().rss if self._process else 0
+        return 0
+
+    def _send(self, message: Message) -> None:
+        with suppress(OSError, ValueError):  # It is dead, which the reader reports.
+            self._line.writer.write(encode(message))
+            self._line.writer.flush()
+
+    def _watch(self, limits: Limits, baseline: int, cancelled: Callable[[], bool]) -> None:
+        while not self.gone.wait(TICK):
+            if cancelled() and not self._over.is_set():
+                self._messages.put(Cancelled())
+            elif time.monotonic() - self._clock > limits.seconds:
+                self._verdict = Stopped("timeout", f"it ran for more than {limits.seconds:g} s")
+            elif self._resident() - baseline > limits.megabytes * 2**20:
+                self._verdict = Stopped("memory", f"it used more than {limits.megabytes} MB")
+            else:
+                continue
+            self._kill()
+            return
+
+    def _listen(self, prepare: Prepare, scratch: Path, observe: Callable[["Child", Message], None]) -> None:
+        status = None
+        try:
+            self._send(prepare)
+            for message in self._read():
+                match message:
+                    case Ready(pid):
+                        with suppress(psutil.Error):
+                            self._process = psutil.Process(pid)
+                        if self._unwanted:
+                            self._kill()
+                        observe(self, message)
+                        self.settled.set()
+                    case Exited():
+                        status = message.status
+                    case Prepare():
+                        observe(self, message)
+                    case Finished():
+                        self._over.set()
+                        observe(self, message)
+                        self._messages.put(message)
+                    case Stopped():
+                        self._verdict = message
+                    case _:
+                        if isinstance(message, Working):
+                            self._clock = time.monotonic()
+                        self._messages.put(message)
+        except Exception as error:
+            self._verdict = Stopped("crash", f"its answer could not be read ({type(error).__name__}: {error})")
+            self._kill()
+        self._over.set()
+        for stream in (self._line.reader, self._line.writer):
+            with suppress(OSError):
+                stream.close()
+        own_status = self._line.hang_up()
+        self.failure = self._verdict or Stopped("crash", _describe(own_status if status is None else status))
+        self._messages.put(self.failure)
+        self.settled.set()
+        self.gone.set()
+        if self._process:
+            shutil.rmtree(scratch / str(self._process.pid), ignore_errors=True)
+
+    def _read(self) -> Iterator[Message]:
+        with suppress(OSError):
+            for line in self._line.reader:
+                # Anything else is a start-up banner, or the half line of a child that was killed.
+                if line.startswith(b'{"$"'):
+                    with suppress(json.JSONDecodeError):
+                        yield decode(line)
+
+
+def _describe(status: int | None) -> str:
+    if status is None:
+        return "the process died"
+    if status >= 0:
+        return f"the process exited with status {status}"
+    return f"the process was ended by a signal ({signal.strsignal(-status)})"

@@ -1,0 +1,110 @@
+"""Runs plans in probe processes."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from forewarn.errors import Cancelled, ForewarnError
+from forewarn.runner.child import TICK, Child, Limits
+from forewarn.runner.launcher import Launcher
+from forewarn.runner.supply import Forks, Spawns, Supply
+from forewarn_probe import protocol
+from forewarn_probe.protocol import Message, Plan, Stopped
+
+__all__ = ["Limits", "ProbePool"]
+
+ENTRY = Path(protocol.__file__).with_name("main.py")
+START_UP_SECONDS = 300
+
+
+class ProbePool:
+    """Thread-safe. It starts nothing until it is needed, and leaves nothing behind."""
+
+    def __init__(self, jobs: int = 1, *, fork: bool = sys.platform == "linux", entry: Path = ENTRY) -> None:
+        self._slots = threading.Semaphore(jobs)
+        self._fork = fork
+        self._entry = entry
+        self._lock = threading.Lock()
+        self._launcher: Launcher | None = None
+        self._supplies: dict[str, Supply] = {}
+        self._closed = False
+
+    def run(self, python: str, plan: Plan, limits: Limits, cancel: threading.Event | None = None) -> Iterator[Message]:
+        """Yield a child's messages as they arrive. If it does not finish, the last one is `Stopped`.
+
+        Raises `ForewarnError` if the probe cannot start, and `Cancelled` on `cancel` or when the pool is closed.
+        """
+
+        def cancelled() -> bool:
+            return self._closed or (cancel is not None and cancel.is_set())
+
+        while not self._slots.acquire(timeout=TICK):
+            if cancelled():
+                raise Cancelled
+        try:
+            child = self._ready_child(python, cancelled)
+            try:
+                yield from child.run(plan, limits, cancelled)
+            finally:
+                child.dismiss()
+        finally:
+            self._slots.release()
+
+    def warm(self, python: str) -> None:
+        """Start a probe without waiting for it. If it cannot start, `run` says why."""
+        with suppress(ForewarnError, Cancelled):
+            self._supply(python).warm()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for supply in self._supplies.values():
+                supply.close()
+            self._supplies.clear()
+            if self._launcher:
+                self._launcher.close()
+                self._launcher = None
+
+    def _supply(self, python: str) -> Supply:
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            self._launcher = self._launcher or Launcher(self._entry)
+            if python not in self._supplies:
+                self._supplies[python] = (Forks if self._fork else Spawns)(self._launcher, python)
+            return self._supplies[python]
+
+    def _ready_child(self, python: str, cancelled: Callable[[], bool]) -> Child:
+        # A probe that died while it waited gets one successor.
+        for _ in range(2):
+            if cancelled():
+                raise Cancelled
+            supply = self._supply(python)
+            child = supply.take()
+            deadline = time.monotonic() + START_UP_SECONDS
+            while not child.settled.wait(TICK) and time.monotonic() < deadline:
+                if cancelled():
+                    supply.put_back(child)
+                    raise Cancelled
+            if child.ready:
+                return child
+            child.dismiss()
+            with self._lock:
+                if self._supplies.get(python) is supply:
+                    self._supplies.pop(python).close()
+        raise Cancelled if cancelled() else _cannot_start(python, child.failure)
+
+
+def _cannot_start(python: str, failure: Stopped | None) -> ForewarnError:
+    if failure and failure.detail == "ModuleNotFoundError: No module named 'torch'":
+        return ForewarnError(
+            f"`{python}` has no torch. Install it there, or name the interpreter that has it with `--python`."
+        )
+    cause = failure.detail if failure else f"no answer in {START_UP_SECONDS} s"
+    return ForewarnError(
+        f"The check could not start in `{python}`: {cause}. It needs Python 3.9 or newer and a working torch;"
+        " FOREWARN_DEBUG=1 shows its output."
+    )

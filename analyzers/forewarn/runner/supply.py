@@ -1,0 +1,133 @@
+"""Keeps a child of one interpreter ready, so that a plan need not wait for one."""
+
+import socket
+import subprocess
+import threading
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from forewarn.errors import Cancelled, ForewarnError
+from forewarn.runner.child import Child, Line
+from forewarn.runner.launcher import Launcher
+from forewarn_probe.protocol import Finished, Message, Prepare, Ready
+
+
+class Supply(ABC):
+    def __init__(self, launcher: Launcher, python: str) -> None:
+        self._launcher = launcher
+        self._python = python
+        self._lock = threading.RLock()
+        self._spares: list[Child] = []  # Oldest first. Each knows more than the one before.
+        self._libraries: dict[str, None] = {}
+
+    @abstractmethod
+    def warm(self) -> None:
+        """Get a child ready, without waiting for it."""
+
+    @abstractmethod
+    def take(self) -> Child:
+        """The best child there is, which may not be ready yet."""
+
+    @abstractmethod
+    def _connect(self) -> Line: ...
+
+    @abstractmethod
+    def _learn(self, lesson: Prepare) -> None: ...
+
+    def put_back(self, child: Child) -> None:
+        """Keep a child that never got its plan, or a burst of saves would order one each."""
+        with self._lock:
+            self._spares.insert(0, child)
+
+    def close(self) -> None:
+        with self._lock:
+            self._dismiss(len(self._spares))
+
+    def _order(self, prepare: Prepare) -> None:
+        self._spares.append(Child(self._connect(), prepare, self._launcher.scratch, self._observe))
+
+    def _dismiss(self, count: int) -> None:
+        for spare in self._spares[:count]:
+            spare.dismiss()
+        del self._spares[:count]
+
+    def _observe(self, child: Child, message: Message) -> None:
+        with self._lock, suppress(Cancelled, ForewarnError):
+            match message:
+                case Ready() if child in self._spares:
+                    self._dismiss(self._spares.index(child))
+                case Finished(libraries) if new := [name for name in libraries if name not in self._libraries]:
+                    self._libraries.update(dict.fromkeys(new))
+                    self._learn(Prepare(libraries=new))
+                case Prepare():
+                    self._learn(message)
+
+
+class Forks(Supply):
+    """Children are forks of one warm parent, which keeps what each of them learns."""
+
+    def __init__(self, launcher: Launcher, python: str) -> None:
+        super().__init__(launcher, python)
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._parent = launcher.start(python, "fork", theirs.fileno(), subprocess.DEVNULL)
+            except BaseException:
+                self._control.close()
+                raise
+        with self._lock:
+            # A first plan need not wait for the slow imports.
+            self._order(Prepare())
+            self._order(Prepare(warm=True))
+
+    def warm(self) -> None:
+        """A parent warms itself."""
+
+    def take(self) -> Child:
+        with self._lock:
+            while len(self._spares) < 2:
+                self._order(Prepare())
+            return self._spares.pop(0)
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+            self._control.close()  # The parent exits, and the children that are at work go on.
+
+    def _connect(self) -> Line:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            with suppress(OSError):  # If the parent is dead the line ends at once, which tells the pool.
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            return Line(ours.makefile("rb"), ours.makefile("wb"), lambda: None)
+
+    def _learn(self, lesson: Prepare) -> None:
+        if lesson.libraries:
+            # Waiting for the parent's import is no slower than doing it again. A memo is not worth a wait.
+            self._dismiss(len(self._spares))
+        self._order(lesson)
+
+
+class Spawns(Supply):
+    """Each child is a new interpreter, started while the one before it works."""
+
+    def warm(self) -> None:
+        with self._lock:
+            if not self._spares:
+                self._order(Prepare(warm=True, libraries=list(self._libraries)))
+
+    def take(self) -> Child:
+        with self._lock:
+            if not self._spares:
+                self._order(Prepare())
+            child = self._spares.pop(0)
+            self.warm()
+            return child
+
+    def _connect(self) -> Line:
+        process = self._launcher.start(self._python, "spawn", subprocess.PIPE, subprocess.PIPE)
+        assert process.stdout and process.stdin
+        return Line(process.stdout, process.stdin, lambda: self._launcher.stop(process))
+
+    def _learn(self, lesson: Prepare) -> None:
+        """The next spare to start gets the libraries. Nothing outlives a child to keep its memo."""

@@ -1,0 +1,77 @@
+"""A child gets ready, runs one plan and exits."""
+
+from __future__ import annotations
+
+import base64
+import gc
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from forewarn_probe import doubts
+from forewarn_probe.process import libraries
+from forewarn_probe.process.channel import Channel
+from forewarn_probe.protocol import Finished, Message, Plan, Prepare, Ready, Stopped
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a probe does with a plan, and how it makes the next one faster."""
+
+    run: Callable[[Plan, Callable[[Message], None]], None]
+    warm_up: Callable[[], None]
+    export_memo: Callable[[], bytes]
+    import_memo: Callable[[bytes], None]
+
+
+def prepare(request: Prepare | None, work: Work | Exception) -> None:
+    if request is None or isinstance(work, Exception):
+        return
+    # All this only saves time, so a failure is no reason to stop, and no doubt about any model.
+    with doubts.ledger():
+        if request.warm:
+            with suppress(Exception):
+                work.warm_up()
+        libraries.preload(request.libraries)
+        if request.memo:
+            with suppress(Exception):
+                work.import_memo(base64.b64decode(request.memo))
+    # A collection in the child would otherwise walk, and so copy, every page of the parent's objects.
+    gc.freeze()
+
+
+def live(channel: Channel, work: Work | Exception, scratch: str) -> NoReturn:
+    try:
+        if isinstance(work, Exception):
+            raise work
+        _use_own_temporary_folder(scratch)
+        known = set(sys.modules)
+        channel.send(Ready(os.getpid()))
+        if (plan := channel.receive()) is not None:
+            work.run(plan, channel.send)
+            channel.send(Finished(libraries.imported_since(known)))
+            if memo := work.export_memo():
+                channel.send(Prepare(memo=base64.b64encode(memo).decode()))
+    except MemoryError:
+        channel.send(Stopped("memory", "it asked for more memory than this machine has"))
+    except BaseException as error:
+        first_line = str(error).strip().partition("\n")[0]
+        with suppress(Exception):
+            traceback.print_exc(file=sys.__stderr__)
+        channel.send(Stopped("crash", f"{type(error).__name__}: {first_line}".rstrip(": ")))
+    finally:
+        # No exit handlers, no waiting for the user's threads, and never back into the parent's loop.
+        os._exit(0)
+
+
+def _use_own_temporary_folder(scratch: str) -> None:
+    """Caches in `scratch` serve every check, but temporary files end with the child: the runner removes them."""
+    folder = os.path.join(scratch, str(os.getpid()))
+    os.makedirs(folder, exist_ok=True)
+    tempfile.tempdir = folder
+    os.environ.update(TMPDIR=folder, TEMP=folder, TMP=folder)

@@ -1,0 +1,53 @@
+"""Libraries that one child needed are imported ahead of time for the next."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import site
+import sys
+from contextlib import suppress
+
+_FORK_SAFE = {
+    "einops",
+    "lightning",
+    "numpy",
+    "onnx",
+    "onnxscript",
+    "pytorch_lightning",
+    "scipy",
+    "timm",
+    "torch",
+    "torchvision",
+    "transformers",
+    "yaml",
+}
+# These start threads or change global settings on import, and a library above may be what pulled them in.
+_UNSAFE = ("grpc", "jax", "tensorflow", "torch.testing._internal.common_utils")
+_SITE_FOLDERS = tuple(os.path.join(folder, "") for folder in [*site.getsitepackages(), site.getusersitepackages()])
+
+
+def imported_since(known: set[str]) -> list[str]:
+    if any(name in sys.modules for name in _UNSAFE):
+        return []
+    return [name for name in list(sys.modules) if name not in known and _is_library(name)]
+
+
+def preload(names: list[str]) -> None:
+    for name in names:
+        with suppress(Exception, SystemExit):
+            if _is_library(name):
+                importlib.import_module(name)
+
+
+def _is_library(name: str) -> bool:
+    """Whether it is on the list and installed. A checkout or a namesake is the user's code, which may change."""
+    package = name.partition(".")[0]
+    if package not in _FORK_SAFE or name.endswith(".__main__"):
+        return False
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):
+        return False
+    return bool(spec and spec.origin and spec.origin.startswith(_SITE_FOLDERS))

@@ -1,0 +1,57 @@
+"""Puts a rule in front of a library's function, now or when the library is imported."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+# The callable's dotted name in its module, the rule, and the arguments that the rule gets, as "1:f 2:mode".
+Wrap = tuple[str, Callable[..., None], str]
+
+
+def install(wraps: dict[str, list[Wrap]], judge: Callable[..., None]) -> None:
+    """Have `judge(rule, *arguments)` called before each of these callables."""
+
+    def patch(name: str) -> None:
+        for dotted, rule, arguments in wraps[name]:
+            # Not every version or platform has every function.
+            with suppress(AttributeError, TypeError):
+                _wrap(sys.modules[name], dotted, functools.partial(judge, rule), arguments)
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            super().exec_module(module)
+            patch(self.name)
+
+    class Finder:
+        def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+            spec = PathFinder.find_spec(name, path) if name in wraps else None
+            if spec is None or not isinstance(spec.loader, SourceFileLoader):
+                return None
+            spec.loader = Loader(name, spec.loader.path)
+            return spec
+
+    for name in wraps.keys() & sys.modules.keys():
+        patch(name)
+    sys.meta_path.insert(0, Finder())
+
+
+def _wrap(module: ModuleType, dotted: str, check: Callable[..., None], arguments: str) -> None:
+    *owners, name = dotted.split(".")
+    owner = functools.reduce(getattr, owners, module)
+    original = getattr(owner, name)
+    places = [argument.split(":") for argument in arguments.split()]
+
+    @functools.wraps(original, updated=())
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        check(*(args[int(index)] if int(index) < len(args) else kwargs.get(keyword) for index, keyword in places))
+        return original(*args, **kwargs)
+
+    # A static method must stay one.
+    is_static = isinstance(vars(owner).get(name), staticmethod) or getattr(original, "__self__", 0) is None
+    setattr(owner, name, staticmethod(guarded) if is_static and isinstance(owner, type) else guarded)
