@@ -1,0 +1,79 @@
+"""Every private PyTorch API that the engine relies on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._ops import OpOverload as OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+
+_C: Any = torch._C
+_COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
+
+aten: Any = torch.ops.aten
+tracing_state = _C._get_tracing_state
+no_function_modes = _C.DisableTorchFunction
+no_dispatch_modes = _C._DisableTorchDispatch
+traced_convolution = aten._convolution.default
+# What `trunc_normal_` calls. Replacing it also reaches code that has imported the public name.
+TRUNC_NORMAL = "_no_grad_trunc_normal_"
+
+
+def schema_of(func: OpOverload) -> Any:
+    return func._schema
+
+
+def is_composite(func: OpOverload) -> bool:
+    name, has = func.name(), _C._dispatch_has_kernel_for_dispatch_key
+    return bool(_C._dispatch_has_kernel(name) and has(name, _COMPOSITE) and not has(name, "CPU"))
+
+
+def decompose(mode: TorchDispatchMode, func: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Run a composite's C++ body under the mode. `func.decompose` prefers Python twins, which word errors otherwise."""
+    _C._push_on_torch_dispatch_stack(mode)
+    try:
+        return func._op_dk(_COMPOSITE, *args, **kwargs)
+    finally:
+        _C._pop_torch_dispatch_stack(None)
+
+
+def record_convolution(mode: TorchDispatchMode, args: Any) -> Any:
+    """The tracer records only the inner op, which the mode would hide from it."""
+    with mode, _C._SetExcludeDispatchKeyGuard(_C._dispatch_key_parse("Tracer"), False):
+        return traced_convolution(*args, False, False, True, True)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    state = tracing_state()
+    _C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        _C._set_tracing_state(state)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For the engine's own work on tensors, outside the dispatcher."""
+    with no_function_modes(), no_dispatch_modes(), untraced():
+        yield
+
+
+def convolution_layout(args: Any) -> torch.memory_format:
+    """Also runs the CPU's own checks of shapes."""
+    backend = _C._select_conv_backend(*args[:9])
+    layout: torch.memory_format = _C._conv_determine_backend_memory_format(args[0], args[1], backend)
+    return layout
+
+
+def dispatches_itself(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def without_dynamo(mode: Any, handler: Callable[..., Any]) -> None:
+    """Set a mode's handler. In the class body torch would wrap it, and the first op would import Dynamo."""
+    mode.__torch_dispatch__ = handler

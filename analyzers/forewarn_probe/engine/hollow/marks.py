@@ -1,0 +1,50 @@
+"""What is known about a tensor's values. Marks live on the storage, so views, `.data` and Parameters share them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from forewarn_probe.engine.hollow.internals import no_function_modes
+
+HOLLOW = 1  # Its memory was never filled in.
+TAINTED = 2  # Its values are not those of a real run.
+GPU = 4  # A real run would keep it on the GPU.
+
+
+def _holder(tensor: Tensor) -> Any:
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, ValueError):  # Sparse, opaque or not yet initialised.
+        return tensor
+
+
+def read(tensor: Tensor) -> int:
+    return getattr(_holder(tensor), "forewarn_marks", 0)
+
+
+def add(tensor: Tensor, marks: int) -> None:
+    holder = _holder(tensor)
+    holder.forewarn_marks = getattr(holder, "forewarn_marks", 0) | marks
+
+
+def remove(tensor: Tensor, marks: int) -> None:
+    _holder(tensor).forewarn_marks = read(tensor) & ~marks
+
+
+def _has(tensor: Tensor, mark: int) -> bool:
+    with no_function_modes():
+        return bool(read(tensor) & mark)
+
+
+def is_hollow(tensor: Tensor) -> bool:
+    return _has(tensor, HOLLOW)
+
+
+def is_tainted(tensor: Tensor) -> bool:
+    return _has(tensor, TAINTED)
+
+
+def is_on_gpu(tensor: Tensor) -> bool:
+    return _has(tensor, GPU)

@@ -1,0 +1,187 @@
+"""The dispatch mode: for each op, compute the result or stand in for it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from forewarn_probe.engine.hollow import fallback, indices, initialisers, internals, marks, tensors
+from forewarn_probe.engine.hollow.growth import stays_cheap
+from forewarn_probe.engine.hollow.internals import OpOverload, TorchDispatchMode
+from forewarn_probe.engine.hollow.operators import Operator, operator_of
+from forewarn_probe.engine.hollow.prediction import Verdict, predict
+from forewarn_probe.engine.hollow.tensors import Spec
+from forewarn_probe.engine.hollow.trees import leaves, walk
+
+# Ids, positions and masks stay real up to this many times the size of a small tensor.
+_ROOM_FOR_INTEGERS = 256
+
+
+class Hollow(TorchDispatchMode):
+    """Results of more than `small` elements are hollow. With `small=None`, everything is computed."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, small: int | None = 4096) -> None:
+        super().__init__()
+        self.small = small
+        self.skipped_bytes = 0
+        self._roomy = (small or 0) * _ROOM_FOR_INTEGERS
+        self._entries: list[ExitStack] = []
+        tensors.restart_noise()
+
+    def __enter__(self) -> Hollow:
+        patches = ExitStack()
+        if self.small is not None and not self._entries:
+            patches.enter_context(initialisers.shortened(self.small))
+        self._entries.append(patches)
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._entries.pop().close()
+
+    def _dispatch(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        if types and any(map(internals.dispatches_itself, types)):
+            return NotImplemented  # The subclass goes first, and its own ops come back here.
+        if not isinstance(func, OpOverload):
+            return self._control_flow(func, args, kwargs)
+        op = operator_of(func)
+        with internals.no_function_modes():
+            if op.composite:
+                # In inference mode these arrive whole, and `reshape` or `to` would copy while posing as views.
+                return internals.decompose(self, func, args, kwargs)
+            if not internals.tracing_state():
+                return self._run(op, args, kwargs)
+            if op.name == "convolution":
+                return internals.record_convolution(self, args)
+            with internals.untraced():  # The tracer stays on under ops that it does not record.
+                return self._run(op, args, kwargs)
+
+    def _control_flow(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """`torch.cond` and its kin run their bodies outside any mode."""
+        inputs = leaves([args, list(kwargs.values())], Tensor)
+        if not fallback.affordable(inputs):
+            raise fallback.too_large(func.name())
+        tainted = any(map(marks.is_tainted, inputs))
+        if tainted:
+            fallback.note_guess(func.name())
+        return func(*args, **kwargs)
+
+    def _run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        if op.views and args[0].layout is torch.strided:
+            return op.func(*args, **kwargs)
+        inputs = leaves([args, list(kwargs.values())] if kwargs else args, Tensor)
+        found = 0
+        for tensor in inputs:
+            found |= marks.read(tensor)
+        result = self._result(op, args, kwargs, inputs, found)
+        if found & marks.GPU and not op.writes:
+            for tensor in leaves(result, Tensor):
+                marks.add(tensor, marks.GPU)
+        return result
+
+    def _result(self, op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int) -> Any:
+        small = self.small
+        if _off_cpu(op, kwargs, inputs):
+            return op.func(*args, **kwargs)
+        if small is None:
+            return fallback.compute(op, args, kwargs, inputs, found)
+        if op.resizes:
+            return self._resize(op, args, kwargs)
+        if op.quantizes or kwargs.get("layout") not in (None, torch.strided) or not all(map(_is_plain, inputs)):
+            return self._unpredictable(op, args, kwargs, inputs, found)
+        if op.takes_indices and any(map(indices.is_mask, args[1])):
+            args = indices.without_masks(op, args)
+        largest = max([tensor.numel() for tensor in inputs], default=0)
+        readable = not found & marks.HOLLOW
+        if op.steering or (
+            ((readable and largest <= small) or (op.ignores_values and op.sizes))
+            and stays_cheap(op, args, kwargs, inputs, small, self._roomy)
+        ):
+            return fallback.compute(op, args, kwargs, inputs, found)
+
+        prediction = predict(op, args, kwargs)
+        if prediction is Verdict.UNKNOWN:
+            return self._unpredictable(op, args, kwargs, inputs, found)
+        if prediction is Verdict.REFUSED:
+            return fallback.refuse(op, args, kwargs, found)
+        exact = op.ignores_values or (not found & marks.TAINTED and largest <= self._roomy)
+        if exact or (readable and largest <= small):
+            specs = leaves(prediction, Spec)
+            if all(spec.numel <= (self._roomy if exact and _is_discrete(spec) else small) for spec in specs):
+                return fallback.compute(op, args, kwargs, inputs, found)
+        if op.takes_indices or op.family in indices.BOUNDED:
+            indices.check_bounds(op, args, kwargs)
+        return self._skip(op, args, kwargs, prediction)
+
+    def _unpredictable(self, op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int) -> Any:
+        result = fallback.compute(op, args, kwargs, inputs, found)
+        # A number read from guesses, or a sparse tensor's count of entries, is a guess too.
+        outputs = leaves(result, Tensor)
+        if found & marks.TAINTED and (not outputs or any(tensor.layout != torch.strided for tensor in outputs)):
+            fallback.note_guess(op.name)
+        return result
+
+    def _skip(self, op: Operator, args: Any, kwargs: dict[str, Any], prediction: Any) -> Any:
+        assert self.small is not None
+        for target in op.written(args, kwargs):
+            marks.add(target, marks.TAINTED if target.numel() <= self.small else marks.TAINTED | marks.HOLLOW)
+        if not op.writes:
+            result = self._make(prediction) if type(prediction) is Spec else walk(prediction, self._make)
+            # Code that asserts `all` expects it to hold, as code that tests `any` expects it not to.
+            return result.fill_(True) if op.name in ("all", "_is_all_true") and result.numel() == 1 else result
+        given, results = op.bind(args, kwargs), []
+        for name, spec in zip(op.returned, prediction if len(op.returned) > 1 else [prediction]):
+            if name in op.outs and given[name].shape != spec.shape:
+                self._regrow(given[name], spec)
+            results.append(given[name] if name else walk(spec, self._make))
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    def _make(self, spec: Any) -> Any:
+        if type(spec) is not Spec:
+            return spec
+        numel = spec.numel
+        if numel <= (self.small or 0):
+            return tensors.guessed(spec)
+        self.skipped_bytes += numel * spec.dtype.itemsize
+        return tensors.hollow(spec)
+
+    def _resize(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+        target, spec = args[0], predict(op, args, kwargs)
+        if type(spec) is Spec and target.layout == torch.strided:
+            grows = (target.storage_offset() + spec.span) * spec.dtype.itemsize > target.untyped_storage().nbytes()
+            if grows and (marks.is_hollow(target) or spec.numel > self._roomy):
+                return self._regrow(target, spec)
+        return op.func(*args, **kwargs)
+
+    def _regrow(self, target: Tensor, spec: Spec) -> Tensor:
+        place = marks.read(target) & marks.GPU
+        marks.add(target.set_(self._make(spec)), place)
+        return target
+
+
+internals.without_dynamo(Hollow, Hollow._dispatch)
+
+
+def _off_cpu(op: Operator, kwargs: dict[str, Any], inputs: list[Tensor]) -> bool:
+    """Whether the op is the meta device's business. `to_empty` takes only a shape from there."""
+    if (device := kwargs.get("device")) is not None:
+        if device.type != "cpu":
+            return True
+        if op.ignores_values:
+            return False
+    return not all([tensor.is_cpu for tensor in inputs])
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def _is_discrete(spec: Spec) -> bool:
+    return not (spec.dtype.is_floating_point or spec.dtype.is_complex)

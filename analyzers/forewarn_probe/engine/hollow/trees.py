@@ -1,0 +1,30 @@
+"""Arguments and results, which nest in lists and tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def walk(value: Any, change: Callable[[Any], Any]) -> Any:
+    kind = type(value)
+    return kind([walk(item, change) for item in value]) if kind is list or kind is tuple else change(value)
+
+
+def leaves(value: Any, kind: type[T]) -> list[T]:
+    if isinstance(value, kind):
+        return [value]
+    found: list[T] = []
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            if isinstance(item, kind):
+                found.append(item)
+            elif isinstance(item, (list, tuple)):
+                found += leaves(item, kind)
+    return found
+
+
+def call_with(func: Callable[..., Any], args: Any, kwargs: dict[str, Any], change: Callable[[Any], Any]) -> Any:
+    return func(*walk(args, change), **{name: walk(value, change) for name, value in kwargs.items()})
