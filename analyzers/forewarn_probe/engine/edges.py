@@ -2,8 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+from forewarn_probe.engine.cuda import placement, precision
+from forewarn_probe.engine.hollow import reads
+
+_HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {**placement.HANDLERS, **reads.HANDLERS}
 
 
 def call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
-    return func(*args, **kwargs) if kwargs else func(*args)
+    """For a `TorchFunctionMode` to call in place of `func(*args, **kwargs)`."""
+    handler = _HANDLERS.get(func)
+    try:
+        if not kwargs:
+            return handler(func, args, {}) if handler else func(*args)
+        if "device" in kwargs or "pin_memory" in kwargs:
+            return placement.with_device_option(handler or _plainly, func, args, kwargs)
+        return handler(func, args, kwargs) if handler else func(*args, **kwargs)
+    except (RuntimeError, ValueError) as error:
+        if not precision.gpu_would_accept(error, args, kwargs or {}):
+            raise
+    return precision.in_float32(func, args, kwargs or {})
+
+
+def _plainly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return func(*args, **kwargs)

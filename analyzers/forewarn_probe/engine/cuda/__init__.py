@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from forewarn_probe.engine.cuda import audience, compilation, constructors, parallel, precision, runtime
+
 
 def install(is_user_file: Callable[[str], bool]) -> None:
-    """Patch torch for the life of the process."""
+    """Patch, for the life of the process, what `edges.call` cannot reach."""
+    first = audience.is_user_file is None
+    audience.is_user_file = is_user_file
+    if first:
+        for part in (compilation, constructors, parallel, precision, runtime):
+            part.install()

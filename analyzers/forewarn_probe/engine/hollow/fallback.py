@@ -20,7 +20,7 @@ BUDGET = 1 << 24
 
 
 def note_guess(name: str) -> None:
-    doubts.note(Doubt("values", name))
+    doubts.note(Doubt("values", "item" if name == "_local_scalar_dense" else name))
 
 
 def too_large(name: str) -> doubts.Unavailable:
@@ -59,11 +59,14 @@ def compute(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor
         if not all(_fails_alike(op, args, kwargs, fill, error) for fill in (torch.zeros_like, torch.ones_like)):
             note_guess(op.name)
         raise
+    outputs = leaves(result, Tensor)
     if op.steering:
         given = op.bind(args, kwargs)
         if any(map(marks.is_tainted, leaves([given.get(name) for name in op.steering], Tensor))):
             note_guess(op.name)
-    for tensor in leaves(result, Tensor) + targets:
+        elif op.name == "_pack_padded_sequence":
+            outputs.pop()  # The batch sizes come from the lengths alone.
+    for tensor in outputs + targets:
         marks.add(tensor, marks.TAINTED)
     return result
 

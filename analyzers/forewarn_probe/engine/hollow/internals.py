@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload as OpOverload
+from torch.utils._device import DeviceContext as DeviceContext
+from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 
 _C: Any = torch._C
@@ -17,6 +19,8 @@ aten: Any = torch.ops.aten
 tracing_state = _C._get_tracing_state
 no_function_modes = _C.DisableTorchFunction
 no_dispatch_modes = _C._DisableTorchDispatch
+device_constructors = _device_constructors
+parse_to = _C._nn._parse_to
 traced_convolution = aten._convolution.default
 # What `trunc_normal_` calls. Replacing it also reaches code that has imported the public name.
 TRUNC_NORMAL = "_no_grad_trunc_normal_"

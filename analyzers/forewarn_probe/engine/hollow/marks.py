@@ -25,8 +25,11 @@ def read(tensor: Tensor) -> int:
 
 
 def add(tensor: Tensor, marks: int) -> None:
-    holder = _holder(tensor)
-    holder.forewarn_marks = getattr(holder, "forewarn_marks", 0) | marks
+    add_to_storage(_holder(tensor), marks)
+
+
+def add_to_storage(storage: Any, marks: int) -> None:
+    storage.forewarn_marks = getattr(storage, "forewarn_marks", 0) | marks
 
 
 def remove(tensor: Tensor, marks: int) -> None:
@@ -48,3 +51,8 @@ def is_tainted(tensor: Tensor) -> bool:
 
 def is_on_gpu(tensor: Tensor) -> bool:
     return _has(tensor, GPU)
+
+
+def are_shared(first: Tensor, second: Tensor) -> bool:
+    with no_function_modes():
+        return _holder(first) is _holder(second)

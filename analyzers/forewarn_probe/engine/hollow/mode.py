@@ -68,10 +68,13 @@ class Hollow(TorchDispatchMode):
         inputs = leaves([args, list(kwargs.values())], Tensor)
         if not fallback.affordable(inputs):
             raise fallback.too_large(func.name())
-        tainted = any(map(marks.is_tainted, inputs))
-        if tainted:
-            fallback.note_guess(func.name())
-        return func(*args, **kwargs)
+        if not any(map(marks.is_tainted, inputs)):
+            return func(*args, **kwargs)
+        fallback.note_guess(func.name())
+        result = func(*args, **kwargs)
+        for tensor in leaves(result, Tensor):
+            marks.add(tensor, marks.TAINTED)
+        return result
 
     def _run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.views and args[0].layout is torch.strided:

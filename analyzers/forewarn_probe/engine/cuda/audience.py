@@ -1,0 +1,31 @@
+"""Who is asking. The user's code is told of a GPU; libraries are not, or they would reach for its kernels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+is_user_file: Callable[[str], bool] | None = None
+
+
+def _is_users(frame: FrameType | None) -> bool:
+    return frame is not None and is_user_file is not None and is_user_file(frame.f_code.co_filename)
+
+
+def user_is_asking() -> bool:
+    """Whether the call that the function mode is handling was made in a file of the user's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "__torch_function__":
+        frame = frame.f_back
+    while frame and frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    return _is_users(frame)
+
+
+def for_user(answer: Any, original: Callable[..., Any]) -> Callable[..., Any]:
+    def ask(*args: Any, **kwargs: Any) -> Any:
+        return answer if _is_users(sys._getframe(1)) else original(*args, **kwargs)
+
+    return ask

@@ -1,0 +1,45 @@
+"""Data parallelism over one GPU: move the inputs there, and call the module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe.engine.cuda.placement import placed
+from forewarn_probe.engine.hollow.trees import call_with
+
+
+def _data_parallel(
+    module: nn.Module,
+    inputs: Any,
+    device_ids: Any = None,
+    output_device: Any = None,
+    dim: int = 0,
+    module_kwargs: dict[str, Any] | None = None,
+) -> Any:
+    args = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
+    return call_with(module, args, module_kwargs or {}, _scattered)
+
+
+def _scattered(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _scattered(item) for key, item in value.items()}
+    return placed(value, True, value) if isinstance(value, Tensor) else value
+
+
+def _wrap(self: Any, module: nn.Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+    nn.Module.__init__(self)
+    self.module, self.dim = module.cuda(), dim
+    self.device_ids, self.output_device, self.src_device_obj = [0], 0, torch.device("cuda", 0)
+
+
+def _forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
+    return _data_parallel(self.module, inputs, module_kwargs=kwargs)
+
+
+def install() -> None:
+    wrapper: Any = nn.DataParallel
+    wrapper.__init__, wrapper.forward = _wrap, _forward
+    vars(nn.parallel)["data_parallel"] = _data_parallel

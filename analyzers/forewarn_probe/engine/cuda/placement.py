@@ -1,0 +1,145 @@
+"""Requests to put a tensor on a GPU, and questions about where one is. It stays on the CPU, with a mark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from forewarn_probe.engine.cuda.audience import user_is_asking
+from forewarn_probe.engine.hollow import internals, marks
+
+_GPUS = ("cuda", "mps", "xpu")
+_GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
+_CPU = torch.device("cpu")
+# What a library is told. It equals the CPU, but `device=x.device` hands this very object back.
+_DISGUISED = torch.device("cpu")
+_latest = torch.device("cuda", 0)
+
+
+def wants_gpu(device: Any) -> bool:
+    """Also remembers which GPU, to name it when asked."""
+    global _latest
+    if type(device) is int and device >= 0:
+        device = f"cuda:{device}"
+    if not (isinstance(device, (str, torch.device)) and _GPU_NAME.fullmatch(str(device))):
+        return device is _DISGUISED
+    kind, _, index = str(device).partition(":")
+    _latest = torch.device(kind, int(index or 0))
+    return True
+
+
+def placed(result: Any, on_gpu: bool, source: Any = None) -> Any:
+    """Mark a result. One that shares its source's memory is copied first, as a change of device would."""
+    if not isinstance(result, Tensor) or marks.is_on_gpu(result) == on_gpu or not result.is_cpu:
+        return result
+    if isinstance(source, Tensor) and marks.are_shared(result, source):
+        result = result.to(result.dtype, copy=True)
+    with internals.no_function_modes():
+        (marks.add if on_gpu else marks.remove)(result, marks.GPU)
+    return result
+
+
+def with_device_option(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if func is internals.parse_to:
+        return run(func, args, kwargs)
+    if kwargs.get("pin_memory"):
+        kwargs = {**kwargs, "pin_memory": False}
+    if kwargs.get("device") is None:
+        return run(func, args, kwargs)
+    on_gpu = func in (Tensor.cuda, Tensor.xpu, Tensor.pin_memory) or wants_gpu(kwargs["device"])
+    result = run(func, args, {**kwargs, "device": _CPU} if on_gpu else kwargs)
+    return result if func is Tensor.pin_memory else placed(result, on_gpu, args[0] if args else None)
+
+
+def _to(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Also `type_as`, which follows the other tensor's device too."""
+    target = args[1] if len(args) > 1 else kwargs.get("other")
+    if isinstance(target, Tensor):
+        return placed(func(*args, **kwargs), marks.is_on_gpu(target), args[0])
+    if target is None or isinstance(target, torch.dtype):
+        return func(*args, **kwargs)
+    on_gpu = wants_gpu(target)
+    return placed(func(args[0], _CPU if on_gpu else target, *args[2:], **kwargs), on_gpu, args[0])
+
+
+def _to_gpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    wants_gpu(args[1] if len(args) > 1 and args[1] is not None else func.__name__)
+    layout = kwargs.get("memory_format", torch.preserve_format)
+    return placed(args[0].to(_CPU, memory_format=layout), True, args[0])
+
+
+def _to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return placed(func(*args, **kwargs), False, args[0])
+
+
+def _type(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    kind = args[1] if len(args) > 1 else kwargs.get("dtype")
+    if kind is None:
+        name = func(*args, **kwargs)
+        return name.replace("torch.", "torch.cuda.") if _shown_on_gpu(args[0]) else name
+    if isinstance(kind, torch.dtype):
+        return func(*args, **kwargs)
+    name = f"{kind.__module__}.{kind.__name__}" if isinstance(kind, type) else kind
+    if isinstance(name, str) and name.startswith("torch.cuda."):
+        return placed(func(args[0], name.replace("cuda.", "")), True, args[0])
+    return _to_cpu(func, args, kwargs)
+
+
+def _follow(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The result belongs where the first argument is, though no op links the two."""
+    result = func(*args, **kwargs)
+    return placed(result, True, args[-1]) if marks.is_on_gpu(args[0]) else result
+
+
+def _explicit(device: Any) -> Any:
+    """A device that torch can parse without a GPU."""
+    return _latest if (type(device) is int or device is _DISGUISED) and wants_gpu(device) else device
+
+
+def _parse_device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if "device" in kwargs:
+        kwargs = {**kwargs, "device": _explicit(kwargs["device"])}
+    if func is torch.device and args and args[0] is _DISGUISED:
+        return _DISGUISED
+    return func(*map(_explicit, args[:1]), *args[1:], **kwargs)
+
+
+def _shown_on_gpu(tensor: Tensor) -> bool:
+    return marks.is_on_gpu(tensor) and user_is_asking()
+
+
+def _device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not marks.is_on_gpu(args[0]):
+        return func(*args)
+    return _latest if user_is_asking() else _DISGUISED
+
+
+def _get_device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return _latest.index if args and _shown_on_gpu(args[0]) else func(*args, **kwargs)
+
+
+def _is_on(kind: str) -> Callable[..., Any]:
+    return lambda func, args, kwargs: _latest.type == kind if _shown_on_gpu(args[0]) else func(*args)
+
+
+def _getter(name: str) -> Any:
+    return getattr(Tensor, name).__get__
+
+
+HANDLERS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([Tensor.to, Tensor.type_as], _to),
+    **dict.fromkeys([Tensor.cuda, Tensor.xpu], _to_gpu),
+    **dict.fromkeys([Tensor.new, Tensor.new_tensor, Tensor.__deepcopy__], _follow),
+    **dict.fromkeys([torch.device, internals.parse_to], _parse_device),
+    **dict.fromkeys([torch.get_device, Tensor.get_device], _get_device),
+    **{_getter(f"is_{kind}"): _is_on(kind) for kind in ("cpu", *_GPUS)},
+    _getter("device"): _device,
+    Tensor.cpu: _to_cpu,
+    Tensor.type: _type,
+    Tensor.pin_memory: lambda func, args, kwargs: args[0],
+    Tensor.record_stream: lambda func, args, kwargs: None,
+}

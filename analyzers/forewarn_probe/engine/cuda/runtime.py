@@ -1,0 +1,109 @@
+"""`torch.cuda` and its kin: one idle GPU, with all its memory free."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from forewarn_probe.engine.cuda.audience import for_user
+
+_PROPERTIES = SimpleNamespace(
+    name="GPU",
+    major=8,
+    minor=0,
+    total_memory=80 << 30,
+    multi_processor_count=108,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+)
+_COMMANDS = """
+    empty_cache init ipc_collect manual_seed manual_seed_all seed seed_all set_device set_device_idx set_device_index
+    set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream set_sync_debug_mode synchronize
+    reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached reset_peak_memory_stats
+""".split()  # noqa: SIM905
+_ZEROS = """
+    current_device current_device_idx current_device_index initial_seed memory_usage utilization
+    memory_allocated memory_cached memory_reserved max_memory_allocated max_memory_cached max_memory_reserved
+    current_allocated_memory driver_allocated_memory
+""".split()  # noqa: SIM905
+
+
+def _always(answer: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: answer
+
+
+class _Scope(nullcontext):  # type: ignore[type-arg]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(self)
+
+
+class Event(_Scope):
+    record = wait = synchronize = _always(None)
+    query = _always(True)
+    elapsed_time = _always(1.0)  # Not zero: code divides by it.
+
+
+class Stream(_Scope):
+    device = torch.device("cuda", 0)
+    cuda_stream = 0
+    wait_event = wait_stream = synchronize = _always(None)
+    query = _always(True)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+
+class CUDAGraph(_Scope):
+    capture_begin = capture_end = replay = reset = pool = _always(None)
+
+
+def install() -> None:
+    acted = {
+        **dict.fromkeys(_COMMANDS, _always(None)),
+        **dict.fromkeys(_ZEROS, _always(0)),
+        **dict.fromkeys(["device", "device_index", "device_of", "graph", "stream", "StreamContext"], _Scope),
+        **dict.fromkeys(["current_stream", "default_stream"], _always(Stream())),
+        **dict.fromkeys(["mem_get_info", "get_memory_info"], _always((_PROPERTIES.total_memory,) * 2)),
+        **{kind.__name__: kind for kind in (CUDAGraph, Event, Stream)},
+        "get_device_capability": _always((_PROPERTIES.major, _PROPERTIES.minor)),
+        "get_device_name": _always(_PROPERTIES.name),
+        "get_device_properties": _always(_PROPERTIES),
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "is_current_stream_capturing": _always(False),
+        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_summary": _always(""),
+    }
+    for name in ("cuda", "accelerator", "mps", "xpu"):
+        _replace(getattr(torch, name, None), acted)
+    _replace(torch.cuda.memory, acted)
+    _replace(
+        torch.cuda.nvtx, dict.fromkeys(["mark", "range_end", "range_pop", "range_push", "range_start"], _always(0))
+    )
+    _replace(torch.cuda.profiler, dict.fromkeys(["start", "stop"], _always(None)))
+
+    present = {"is_available": True, "device_count": 1, "is_bf16_supported": True, "is_tf32_supported": True}
+    _tell_user(torch.cuda, {**present, "is_initialized": True})
+    _tell_user(getattr(torch, "accelerator", None), {**present, "current_accelerator": torch.device("cuda")})
+    _tell_user(torch.backends.cuda, {"is_built": True})
+    _tell_user(torch.backends.cudnn, {"is_available": True, "version": 90100})
+
+
+def _replace(module: Any, members: dict[str, Any]) -> None:
+    """Only what this version of torch has: a name that it lacks is still an error."""
+    for name, member in members.items():
+        if hasattr(module, name):
+            setattr(module, name, member)
+
+
+def _tell_user(module: Any, answers: dict[str, Any]) -> None:
+    for name, answer in answers.items():
+        if hasattr(module, name):
+            setattr(module, name, for_user(answer, getattr(module, name)))
