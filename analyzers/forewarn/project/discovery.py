@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
 from forewarn.errors import ForewarnError
 from forewarn.project.settings import Settings
@@ -81,7 +81,7 @@ def _read_rules(folder: Path) -> Iterator[_Rules]:
 
 def _lenient_spec(lines: Iterable[str]) -> GitIgnoreSpec:
     """Git passes over a malformed line, where pathspec refuses the file."""
-    patterns = []
+    patterns: list[Pattern] = []
     for line in lines:
         with suppress(ValueError):
             patterns += GitIgnoreSpec.from_lines([line]).patterns
