@@ -52,14 +52,14 @@ def install(scratch: str) -> None:
     """From now on, this process and its forks change nothing outside `scratch`. It cannot be undone."""
     global _scratch
     _scratch = os.path.realpath(scratch)
-    _interpreter_folders.extend({os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)})
+    _interpreter_folders.extend({os.path.realpath(f"{prefix}/lib") for prefix in (sys.prefix, sys.base_prefix)})
     sys.dont_write_bytecode = True
     tempfile.tempdir = _scratch
     os.environ.update(TMPDIR=_scratch, TEMP=_scratch, TMP=_scratch)
     os.environ.update({name: os.path.join(_scratch, name.lower()) for name in _CACHE_VARIABLES})
     wrapping.install(_UNAUDITED, _judge)
     sys.addaudithook(_audit)
-    landlock.restrict(writable=[_scratch, "/dev"])
+    landlock.restrict(writable=[_scratch, os.devnull, "/dev/shm"])  # Locks, as tqdm's, live in /dev/shm.
 
 
 @contextmanager
@@ -71,6 +71,15 @@ def lifted() -> Iterator[None]:
         yield
     finally:
         _thread.lifted = before
+
+
+def doubt_about(error: BaseException) -> Doubt | None:
+    """The refusal that may lie behind an error. The kernel's refusals are noted nowhere, and show only here."""
+    if isinstance(error, Refused):
+        return error.doubt
+    if os.strerror(errno.EACCES) in str(error):
+        return Doubt("refused", "write a file")
+    return None
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -143,7 +152,8 @@ def _read(file: Any, *_: Any) -> None:
 
 
 def _is_installed(path: str) -> bool:
-    return "site-packages" in path.split(os.sep) or any(_within(path, own) for own in [_scratch, *_interpreter_folders])
+    in_a_package = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return in_a_package or any(_within(path, folder) for folder in [_scratch, *_interpreter_folders])
 
 
 def _open(file: Any, _mode: Any, flags: int) -> None:
@@ -263,6 +273,7 @@ _UNAUDITED: dict[str, list[wrapping.Wrap]] = {
     "socket": [(f"socket.{method}", _connect, "") for method in ("connect", "connect_ex", "sendto", "listen")],
     "multiprocessing.process": [("BaseProcess.start", _start_process, "")],
     "multiprocessing.util": [("spawnv_passfds", _start_process, "")],
+    "multiprocessing.shared_memory": [("SharedMemory.__init__", _start_process, "")],  # It starts a tracker.
     "dbm": [("open", _open_by_mode, "0:file 1:flag")],
     "torch": [
         ("save", _write, "1:f"),

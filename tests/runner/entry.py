@@ -1,6 +1,5 @@
 """A probe that executes the plan's source, with `say` to answer, in place of checking it."""
 
-import runpy
 from pathlib import Path
 
 state = {"warm": False, "inherited": [], "memo": b""}
@@ -16,4 +15,7 @@ def load():
     return Work(run, lambda: state.update(warm=True), lambda: state["memo"], state["inherited"].append)
 
 
-runpy.run_path(str(Path(__file__).parents[2] / "analyzers/forewarn_probe/main.py"))["serve"](load)
+path = Path(__file__).parents[2] / "analyzers/forewarn_probe/main.py"
+main = {"__name__": "main", "__file__": str(path)}
+exec(path.read_text(), main)
+main["serve"](load)

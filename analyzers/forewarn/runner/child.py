@@ -42,13 +42,13 @@ class Child:
     ) -> None:
         """`observe` hears of `Ready`, `Finished` and the memo, on the thread that reads them."""
         self.settled = threading.Event()  # It is ready, or never will be.
-        self.gone = threading.Event()
+        self._gone = threading.Event()
         self.failure: Stopped | None = None
         self._verdict: Stopped | None = None
         self._line = line
         self._process: psutil.Process | None = None
         self._messages: SimpleQueue[Message | Cancelled] = SimpleQueue()
-        self._over = threading.Event()
+        self._over = threading.Event()  # It has finished its plan, or died.
         self._unwanted = False
         self._clock = 0.0
         threading.Thread(target=self._listen, args=(prepare, scratch, observe), daemon=True).start()
@@ -96,7 +96,7 @@ class Child:
             self._line.writer.flush()
 
     def _watch(self, limits: Limits, baseline: int, cancelled: Callable[[], bool]) -> None:
-        while not self.gone.wait(TICK):
+        while not self._gone.wait(TICK):
             if cancelled() and not self._over.is_set():
                 self._messages.put(Cancelled())
             elif time.monotonic() - self._clock > limits.seconds:
@@ -123,6 +123,7 @@ class Child:
                         self.settled.set()
                     case Exited():
                         status = message.status
+                        break
                     case Prepare():
                         observe(self, message)
                     case Finished():
@@ -144,9 +145,9 @@ class Child:
                 stream.close()
         own_status = self._line.hang_up()
         self.failure = self._verdict or Stopped("crash", _describe(own_status if status is None else status))
+        self._gone.set()
         self._messages.put(self.failure)
         self.settled.set()
-        self.gone.set()
         if self._process:
             shutil.rmtree(scratch / str(self._process.pid), ignore_errors=True)
 

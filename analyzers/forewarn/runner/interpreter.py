@@ -9,11 +9,11 @@ from forewarn.errors import ForewarnError
 
 
 def find_interpreter(requested: str | None) -> str:
-    """The requested interpreter; else the active environment's, if it has torch; else our own.
+    """The requested interpreter; else `FOREWARN_PYTHON`; else the active environment's, if it has torch; else ours.
 
     Links are not resolved: a virtual environment's `python` links to one that lacks its packages.
     """
-    if requested:
+    if requested := requested or os.environ.get("FOREWARN_PYTHON"):
         path = os.path.expanduser(requested)
         found = _python_in(Path(path)) or shutil.which(path)
         if found is None:

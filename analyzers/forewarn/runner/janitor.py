@@ -21,6 +21,7 @@ def kill(pid: int) -> None:
 
 
 def main(scratch: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Windows, Ctrl-C reaches every process of the console.
     pids: set[int] = set()
     for line in sys.stdin:
         (pids.add if line.startswith("+") else pids.discard)(int(line[1:]))

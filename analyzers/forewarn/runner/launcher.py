@@ -50,6 +50,7 @@ class Launcher:
             if self._closed:
                 raise Cancelled
             try:
+                self.scratch.mkdir(0o700, exist_ok=True)  # A server may outlive the system's sweep of old files.
                 process = subprocess.Popen(
                     [python, self._entry, mode, self.scratch],
                     stdin=stdin,

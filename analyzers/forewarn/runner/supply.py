@@ -68,6 +68,9 @@ class Forks(Supply):
 
     def __init__(self, launcher: Launcher, python: str) -> None:
         super().__init__(launcher, python)
+        self._lines = 0
+        self._closed = False
+        self._last_lesson = Prepare()
         self._control, theirs = socket.socketpair()
         with theirs:
             try:
@@ -92,16 +95,32 @@ class Forks(Supply):
     def close(self) -> None:
         with self._lock:
             super().close()
-            self._control.close()  # The parent exits, and the children that are at work go on.
+            self._closed = True
+            self._control.close()
+            self._stop_if_unused()
+
+    def _stop_if_unused(self) -> None:
+        # Not before, since that would end the children that are still at work.
+        if self._closed and not self._lines:
+            self._launcher.stop(self._parent)
+
+    def _hang_up(self) -> None:
+        with self._lock:
+            self._lines -= 1
+            self._stop_if_unused()
 
     def _connect(self) -> Line:
         ours, theirs = socket.socketpair()
+        self._lines += 1
         with ours, theirs:
             with suppress(OSError):  # If the parent is dead the line ends at once, which tells the pool.
                 socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            return Line(ours.makefile("rb"), ours.makefile("wb"), lambda: None)
+            return Line(ours.makefile("rb"), ours.makefile("wb"), self._hang_up)
 
     def _learn(self, lesson: Prepare) -> None:
+        if lesson == self._last_lesson:  # As when two children in a row had nothing to add to the memo.
+            return
+        self._last_lesson = lesson
         if lesson.libraries:
             # Waiting for the parent's import is no slower than doing it again. A memo is not worth a wait.
             self._dismiss(len(self._spares))

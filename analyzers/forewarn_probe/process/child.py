@@ -72,6 +72,7 @@ def live(channel: Channel, work: Work | Exception, scratch: str) -> NoReturn:
 def _use_own_temporary_folder(scratch: str) -> None:
     """Caches in `scratch` serve every check, but temporary files end with the child: the runner removes them."""
     folder = os.path.join(scratch, str(os.getpid()))
-    os.makedirs(folder, exist_ok=True)
+    with suppress(FileExistsError):
+        os.mkdir(folder)
     tempfile.tempdir = folder
     os.environ.update(TMPDIR=folder, TEMP=folder, TMP=folder)

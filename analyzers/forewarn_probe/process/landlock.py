@@ -14,6 +14,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _SET_NO_NEW_PRIVILEGES = 38
 _WRITE_REMOVE_MAKE_REFER = 0b11_1111_1111_0010
+_WRITE = 1 << 1
 _TRUNCATE = 1 << 14
 
 
@@ -25,7 +26,7 @@ def version() -> int:
 
 
 def restrict(writable: list[str]) -> None:
-    """Forbid changes to files outside these folders, where the kernel can."""
+    """Forbid changes to files outside these paths, where the kernel can."""
     level = version()
     if level < 2:  # The first version forbids every move between folders, even between allowed ones.
         return
@@ -33,9 +34,10 @@ def restrict(writable: list[str]) -> None:
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("=Q", rights), 8, 0)
     if ruleset < 0:
         return
-    for folder in writable:
-        descriptor = os.open(folder, os.O_RDONLY)
-        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+    for path in filter(os.path.exists, writable):
+        descriptor = os.open(path, os.O_RDONLY)
+        allowed = rights if os.path.isdir(path) else _WRITE
+        _call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", allowed, descriptor), 0)
         os.close(descriptor)
     _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)

@@ -8,10 +8,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
+
+
+class Rule(Protocol):
+    def __call__(self, *args: Any, **kwargs: Any) -> None: ...
+
 
 # The callable's dotted name in its module, the rule, and the arguments that the rule gets, as "1:f 2:mode".
-Wrap = tuple[str, Callable[..., None], str]
+Wrap = tuple[str, Rule, str]
 
 
 def install(wraps: dict[str, list[Wrap]], judge: Callable[..., None]) -> None:
@@ -52,6 +57,25 @@ def _wrap(module: ModuleType, dotted: str, check: Callable[..., None], arguments
         check(*(args[int(index)] if int(index) < len(args) else kwargs.get(keyword) for index, keyword in places))
         return original(*args, **kwargs)
 
-    # A static method must stay one.
-    is_static = isinstance(vars(owner).get(name), staticmethod) or getattr(original, "__self__", 0) is None
-    setattr(owner, name, staticmethod(guarded) if is_static and isinstance(owner, type) else guarded)
+    if isinstance(original, type):
+        setattr(owner, name, _stand_in(original, guarded))
+    elif isinstance(owner, type) and getattr(original, "__self__", owner) is None:  # A native static method.
+        setattr(owner, name, staticmethod(guarded))
+    else:
+        setattr(owner, name, guarded)
+
+
+def _stand_in(native: type, construct: Callable[..., Any]) -> type:
+    """A native class cannot be changed, and a plain function in its place would break `isinstance` and `X | None`."""
+
+    class StandIn(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return construct(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, native)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(native, name)
+
+    return StandIn(native.__name__, (), {})

@@ -1,0 +1,82 @@
+"""Sets up `.venv` for the other scripts. It needs only the standard library, of Python 3.9 or newer."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+
+# On Linux, plain `torch` brings gigabytes of CUDA libraries that a check never uses.
+_CPU_TORCH = [["torch==2.13.0+cpu"], ["torch", "--index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]]
+_HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+# Run by the environment's interpreter, since the caller's may be too old for tomllib.
+_REQUIREMENTS = """
+import re, sys, tomllib
+project = tomllib.load(sys.stdin.buffer)["project"]
+extras = [line for extra in sys.argv[1:] for line in project["optional-dependencies"][extra]]
+print(*(line for line in project["dependencies"] + extras if not re.match(r"torch(?![\\w.-])", line)), sep="\\n")
+"""
+
+
+def program(name: str) -> Path:
+    return VENV / "Scripts" / f"{name}.exe" if sys.platform == "win32" else VENV / "bin" / name
+
+
+def set_up(*, torch: bool, dev: bool) -> None:
+    """Install what is missing. A torch that is there already is left as it is."""
+    project = (ROOT / "pyproject.toml").read_bytes()
+    # An editable install points at this folder, so a moved checkout needs a new one.
+    state = hashlib.sha256(project + os.fsencode(ROOT)).hexdigest()
+    wanted = {state, *(["torch"] if torch else []), *(["dev"] if dev else [])}
+    stamp = VENV / "forewarn-set-up.txt"
+    done = set(stamp.read_text().split()) if stamp.exists() and program("python").exists() else set()
+    if wanted <= done:
+        return
+
+    print(f"Setting up {VENV}. This happens once.", file=sys.stderr)
+    if not program("python").exists() or not _succeeds(program("python"), "-m", "pip", "--version"):
+        _require(_new_enough_python(), "-m", "venv", VENV)
+    if torch and not _succeeds(program("python"), "-c", _HAS_TORCH):
+        print("Installing torch.", file=sys.stderr)
+        cpu_builds = _CPU_TORCH if sys.platform == "linux" else []
+        if not any(_succeeds(*_pip(*build)) for build in cpu_builds):
+            _require(*_pip("torch"))
+    listing = [program("python"), "-c", _REQUIREMENTS, *(["dev"] if dev else [])]
+    _require(*_pip(*subprocess.check_output(listing, input=project).decode().splitlines()))
+    _require(*_pip("--no-deps", "--editable", ROOT))
+    stamp.write_text("\n".join(sorted(wanted | done if state in done else wanted)))
+
+
+def hand_over(*command: object) -> None:
+    """Become this command, so that its signals and its exit status are the script's."""
+    words = list(map(str, command))
+    if sys.platform == "win32":
+        sys.exit(subprocess.call(words))
+    os.execv(words[0], words)
+
+
+def _new_enough_python() -> str:
+    for name in [sys.executable, "python3", *(f"python3.{minor}" for minor in range(14, 10, -1))]:
+        path = shutil.which(name)
+        if path and _succeeds(path, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"):
+            return path
+    sys.exit("Forewarn needs Python 3.11 or newer on the PATH. Your models may stay on an older one.")
+
+
+def _pip(*arguments: object) -> list[object]:
+    return [program("python"), "-m", "pip", "install", "-qq", "--disable-pip-version-check", *arguments]
+
+
+def _succeeds(*command: object) -> bool:
+    return subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def _require(*command: object) -> None:
+    # Standard output is the command's own, and may be JSON.
+    if subprocess.call(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=sys.stderr):
+        print(f"Set-up failed at: {' '.join(map(str, command))}", file=sys.stderr)
+        sys.exit(2)
