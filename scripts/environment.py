@@ -45,7 +45,7 @@ def set_up(*, torch: bool, dev: bool) -> None:
         cpu_builds = _CPU_TORCH if sys.platform == "linux" else []
         if not any(_succeeds(*_pip(*build)) for build in cpu_builds):
             _require(*_pip("torch"))
-    listing = [program("python"), "-c", _REQUIREMENTS, *(["dev"] if dev else [])]
+    listing = [str(program("python")), "-c", _REQUIREMENTS, *(["dev"] if dev else [])]
     _require(*_pip(*subprocess.check_output(listing, input=project).decode().splitlines()))
     _require(*_pip("--no-deps", "--editable", ROOT))
     stamp.write_text("\n".join(sorted(wanted | done if state in done else wanted)))

@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -217,10 +218,11 @@ def _bind(_socket: Any, address: Any) -> None:
 
 
 def _start_process(*_: Any) -> None:
-    frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _SYSTEM_LOOKUPS:
-        frame = frame.f_back
-    if frame is None:
+    callers = {frame.f_globals.get("__name__") for frame, _line in traceback.walk_stack(sys._getframe())}
+    if "matplotlib.font_manager" in callers:
+        # Its first import runs `fc-list` and does well without, which casts no doubt on any model.
+        raise Refused(Doubt("refused", "start a process"))
+    if callers.isdisjoint(_SYSTEM_LOOKUPS):
         _refuse("start a process")
 
 

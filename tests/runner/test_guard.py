@@ -73,7 +73,7 @@ for doubt in doubts.current():
         ("torch.save({}, f=pathlib.Path('new'))", "write `new`"),
         ("torch.jit.script(torch.nn.ReLU()).save('new')", "write `new`"),
         ("torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), 'new')", "write `new`"),
-        ("torch.jit.CompilationUnit('def f(x): return x').f.save('new')", "write `new`"),
+        ("torch.jit.CompilationUnit('def f(x):\\n  return x\\n').f.save('new')", "write `new`"),
         ("torch.from_file('new', shared=True, size=1)", "write `new`"),
         ("torch.UntypedStorage.from_file('new', True, 1)", "write `new`"),
         ("torch._C.PyTorchFileWriter('new')", "write `new`"),
@@ -139,6 +139,11 @@ def test_a_refusal_that_is_caught_is_still_noted(attempt):
 )
 def test_harmless_code_runs(attempt, statement):
     assert attempt(statement) == []
+
+
+def test_the_search_for_fonts_is_refused_without_a_doubt(attempt):
+    statement = "exec('run([\"true\"])', {'__name__': 'matplotlib.font_manager', 'run': subprocess.run})"
+    assert attempt(statement) == ["raised"]
 
 
 def test_an_import_writes_no_bytecode(attempt, tmp_path):
