@@ -1,0 +1,19 @@
+"""Check PyTorch models without their weights."""
+
+from forewarn.api import check
+from forewarn.errors import ForewarnError
+from forewarn.report import Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
+
+__all__ = [
+    "Diagnostic",
+    "Edit",
+    "FileReport",
+    "Fix",
+    "ForewarnError",
+    "Model",
+    "Position",
+    "Range",
+    "Related",
+    "Report",
+    "check",
+]

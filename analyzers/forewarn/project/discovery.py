@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
 
 from forewarn.errors import ForewarnError
 from forewarn.project.settings import Settings
@@ -81,11 +81,12 @@ def _read_rules(folder: Path) -> Iterator[_Rules]:
 
 def _lenient_spec(lines: Iterable[str]) -> GitIgnoreSpec:
     """Git passes over a malformed line, where pathspec refuses the file."""
-    patterns: list[Pattern] = []
+    valid = []
     for line in lines:
         with suppress(ValueError):
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return GitIgnoreSpec(patterns)
+            GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return GitIgnoreSpec.from_lines(valid)
 
 
 def _walk(folder: Path, inherited: list[_Rules], exclusions: _Rules) -> Iterator[Path]:

@@ -1,0 +1,124 @@
+"""Check files and folders once, for scripts and the command line."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from forewarn.errors import ForewarnError
+from forewarn.merge import merge
+from forewarn.outcome import Outcome
+from forewarn.project.discovery import is_excluded, python_files
+from forewarn.project.settings import Settings, load_settings, locate_python, validate
+from forewarn.report import Diagnostic, FileReport, Report
+from forewarn.session import Session
+
+StrPath = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+"""Called with the number of files done, and of all files."""
+
+# Each job holds a process with torch loaded, so more cores must not mean gigabytes more.
+_MOST_JOBS_BY_DEFAULT = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    report: Report
+    texts: Mapping[str, str]
+    """The text that the report's ranges refer to, by the report's paths."""
+
+
+def check(
+    paths: StrPath | Iterable[StrPath],
+    targets: Iterable[str] | None = None,
+    *,
+    opset: int | None = None,
+    provider: str | None = None,
+    python: StrPath | None = None,
+    jobs: int | None = None,
+) -> Report:
+    """Check files and folders, as `forewarn check` does. Raises ForewarnError if the check cannot start."""
+    if targets is not None:
+        targets = [targets] if isinstance(targets, str) else list(targets)
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    python = None if python is None else os.fspath(python)
+    return run(paths, {"targets": targets, "opset": opset, "provider": provider, "python": python}, jobs).report
+
+
+def run(
+    paths: Iterable[StrPath],
+    overrides: Mapping[str, object],
+    jobs: int | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Run:
+    if jobs is not None and jobs < 1:
+        raise ForewarnError(f"`jobs` must be 1 or more, not {jobs}")
+    given = validate(overrides)
+    if "python" in given:
+        given["python"] = locate_python(given["python"], Path.cwd())
+    files = _collect(paths, given)
+    outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress)
+    reports = merge(report for outcome in outcomes for report in outcome.files)
+    return Run(
+        Report(files=[_shorten_paths(report) for report in reports]),
+        {_shorten(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
+    )
+
+
+def _collect(paths: Iterable[StrPath], overrides: Mapping[str, object]) -> dict[Path, Settings]:
+    files = {}
+    for name in paths:
+        path = Path(os.path.abspath(name))
+        if not os.path.exists(name):
+            raise ForewarnError(f"no such file or folder: {os.fspath(name)}")
+        settings = load_settings(path, overrides)
+        if not path.is_dir():
+            files[path] = settings
+            continue
+        for file in python_files(path, settings):
+            # A project nested in the folder has settings, and exclusions, of its own.
+            own = load_settings(file, overrides)
+            if own.root == settings.root or not is_excluded(file, own):
+                files[file] = own
+    return files
+
+
+def _check_all(files: Mapping[Path, Settings], jobs: int, progress: Progress) -> list[Outcome]:
+    jobs = max(1, min(jobs, len(files)))
+    cancel = threading.Event()
+    with Session(jobs) as session:
+
+        def final(path: Path) -> Outcome:
+            return deque(session.check(path, files[path], cancel=cancel), maxlen=1).pop()
+
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            progress(0, len(files))
+            futures = [pool.submit(final, path) for path in sorted(files)]
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()  # A failure ends the run now, not after the last file.
+                progress(done, len(files))
+            return [future.result() for future in futures]
+        finally:
+            cancel.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _shorten(path: str) -> str:
+    here = Path.cwd()
+    return Path(path).relative_to(here).as_posix() if Path(path).is_relative_to(here) else path
+
+
+def _shorten_paths(report: FileReport) -> FileReport:
+    def shorten(diagnostic: Diagnostic) -> Diagnostic:
+        related = [replace(place, path=_shorten(place.path)) for place in diagnostic.related]
+        fixes = [
+            replace(fix, edits=[replace(edit, path=_shorten(edit.path)) for edit in fix.edits])
+            for fix in diagnostic.fixes
+        ]
+        return replace(diagnostic, related=related, fixes=fixes)
+
+    return replace(report, path=_shorten(report.path), diagnostics=list(map(shorten, report.diagnostics)))

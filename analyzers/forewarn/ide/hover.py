@@ -1,0 +1,74 @@
+"""What a hover says about a finding or a model's name."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from forewarn.ide.markdown import code, prose
+from forewarn.ide.names import name_range
+from forewarn.outcome import Outcome
+from forewarn.project.source import split_lines
+from forewarn.report import Diagnostic, Model, Position, Range, Related, Role, Status
+
+_HEADINGS: dict[Role, str] = {
+    "cause": "Cause",
+    "call": "Reached through",
+    "source": "Recorded at",
+    "also": "Also at",
+}
+_STATUSES: dict[Status, str] = {
+    "checked": "was checked",
+    "partial": "was checked in part",
+    "skipped": "was not checked",
+}
+_EXAMPLES = {"comment": "its `# forewarn:` comment", "call-site": "a call in your code", "inferred": "a guess"}
+
+
+@dataclass(frozen=True)
+class Hover:
+    range: Range
+    markdown: str
+
+
+def hover(path: Path, position: Position, diagnostics: Iterable[Diagnostic], outcome: Outcome | None) -> Hover | None:
+    """`diagnostics` are all those shown in the file; `outcome` is the file's own check."""
+    parts = [Hover(found.range, _explain(found)) for found in diagnostics if found.range.holds(position)]
+    if outcome:
+        lines = split_lines(outcome.texts.get(path, ""))
+        names = [Hover(name_range(model, lines), _describe(model)) for model in outcome.files[0].models]
+        notes = [Hover(note.range, prose(note.text)) for note in outcome.notes]
+        parts += [part for part in names + notes if part.range.holds(position)]
+    if not parts:
+        return None
+    shared = Range(max(part.range.start for part in parts), min(part.range.end for part in parts))
+    return Hover(shared, "\n\n---\n\n".join(part.markdown for part in parts))
+
+
+def _explain(found: Diagnostic) -> str:
+    return "\n\n".join(_paragraphs(found))
+
+
+def _paragraphs(found: Diagnostic) -> Iterator[str]:
+    yield f"**{found.code}**: {prose(found.message)}"
+    if found.hint:
+        yield f"**Hint**: {prose(found.hint)}"
+    for role, heading in _HEADINGS.items():
+        if places := [f"- {_link(place)}: {prose(place.message)}" for place in found.related if place.role == role]:
+            yield "\n".join([f"**{heading}**", *places])
+    if found.count > 1:
+        yield f"The model reaches this {found.count} times."
+
+
+def _link(place: Related) -> str:
+    path, start = Path(place.path), place.range.start
+    return f"[{prose(path.name)}:{start.line}]({path.as_uri()}#L{start.line})"
+
+
+def _describe(model: Model) -> str:
+    paragraphs = [f"**Forewarn**: {code(model.name)} {_STATUSES[model.status]}."]
+    if model.reason:
+        paragraphs.append(prose(model.reason))
+    if model.inputs:
+        origin = f", from {_EXAMPLES[model.example]}" if model.example else ""
+        paragraphs.append(f"Inputs: {', '.join(map(code, model.inputs))}{origin}.")
+    return "\n\n".join(paragraphs)

@@ -1,0 +1,90 @@
+"""Carry an outcome across an edit: each finding moves with its code, or vanishes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from forewarn.outcome import Outcome
+from forewarn.project.source import split_lines
+from forewarn.report import Diagnostic, FileReport, Position, Range
+
+
+@dataclass(frozen=True)
+class Change:
+    """The lines before and after an edit, and how many at each end it left alone."""
+
+    old: list[str]
+    new: list[str]
+    head: int
+    tail: int
+
+    @classmethod
+    def between(cls, old_text: str, new_text: str, first_line: int | None = None) -> "Change":
+        """`first_line`, where the edit began, tells a line from its twin when one of them comes or goes."""
+        old, new = split_lines(old_text), split_lines(new_text)
+        head = _alike(old, new)
+        if first_line is not None:
+            head = min(head, first_line - 1)
+        tail = _alike(old[head:][::-1], new[head:][::-1])
+        return cls(old, new, head, tail)
+
+    def line(self, number: int) -> int | None:
+        """Where a line went. None if its code changed: even a `#` in front gives it another meaning."""
+        if number <= self.head:
+            return number
+        if len(self.old) - self.tail < number <= len(self.old):
+            return number + len(self.new) - len(self.old)
+        return None
+
+    def range(self, span: Range) -> Range | None:
+        start, end = self._position(span.start), self._position(span.end)
+        if start is None or end is None:
+            return None
+        before = [line.strip() for line in self.old[span.start.line - 1 : span.end.line]]
+        after = [line.strip() for line in self.new[start.line - 1 : end.line]]
+        return Range(start, end) if before == after else None
+
+    def _position(self, position: Position) -> Position | None:
+        if (line := self.line(position.line)) is None:
+            return None
+        shift = _indent(self.new[line - 1]) - _indent(self.old[position.line - 1])
+        return Position(line, max(1, position.column + shift))
+
+
+def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = None) -> Outcome:
+    """The outcome, now that `path` holds `text`."""
+    if outcome.texts.get(path, text) == text:
+        return outcome
+    change = Change.between(outcome.texts[path], text, first_line)
+    notes = outcome.notes
+    if outcome.files[0].path == str(path):
+        notes = [replace(note, range=moved) for note in notes if (moved := change.range(note.range))]
+    files = [_follow_file(file, str(path), change) for file in outcome.files]
+    return replace(outcome, files=files, texts={**outcome.texts, path: text}, notes=notes)
+
+
+def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:
+    models, diagnostics = file.models, [_follow_related(found, edited, change) for found in file.diagnostics]
+    if file.path == edited:
+        models = [replace(model, line=line) for model in models if (line := change.line(model.line))]
+        diagnostics = [replace(found, range=moved) for found in diagnostics if (moved := change.range(found.range))]
+    return replace(file, models=models, diagnostics=diagnostics)
+
+
+def _follow_related(found: Diagnostic, edited: str, change: Change) -> Diagnostic:
+    related = [
+        replace(place, range=moved)
+        for place in found.related
+        if (moved := change.range(place.range) if place.path == edited else place.range)
+    ]
+    # A fix was tried on the old text only.
+    return replace(found, related=related, fixes=[])
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    """How many leading lines hold the same code."""
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a.strip() != b.strip())
+    return next(differing, min(len(old), len(new)))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t\f"))

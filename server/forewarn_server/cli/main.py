@@ -1,0 +1,89 @@
+"""The `forewarn` command: its arguments, and how it ends."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from forewarn_server.cli.terminal import printable
+
+CANNOT_START = 2
+# As a shell reports SIGINT and SIGPIPE.
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_fail(f"{message} (see `{self.prog} --help`)"))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(_parser().parse_args(argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Or the interpreter complains when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except OSError as error:
+        return _fail(str(error))
+    except Exception as error:
+        return _fail(f"internal error: {error!r}")
+    return status
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    # Imported late: `--help` stays quick, `check` loads no pygls, and Ctrl-C during an import is caught.
+    if options.command == "server":
+        from forewarn_server.lsp.main import serve
+
+        serve()
+
+    from forewarn.errors import ForewarnError
+    from forewarn_server.cli.check import check
+
+    # A cancelled CI job then closes its probes, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return check(options)
+    except ForewarnError as error:
+        return _fail(str(error))
+
+
+def _fail(message: str) -> int:
+    print(f"forewarn: {printable(message)}", file=sys.stderr)
+    return CANNOT_START
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="forewarn", description="Check PyTorch models without their weights.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"forewarn {version('forewarn')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    check = commands.add_parser(
+        "check",
+        help="check the models in files and folders",
+        description="Check the models in files and folders. Flags override [tool.forewarn] in pyproject.toml.",
+        epilog="Exit status: 0 no error or warning, 1 at least one, 2 the check could not start.",
+        allow_abbrev=False,
+    )
+    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder to search")
+    check.add_argument(
+        "--target", action="append", metavar="NAME", help="a backend to ask, such as onnx-legacy; may be repeated"
+    )
+    check.add_argument("--opset", type=int, metavar="N", help="the ONNX opset")
+    check.add_argument("--provider", metavar="cpu|cuda", help="the ONNX Runtime provider")
+    check.add_argument("--format", choices=["text", "json"], default="text", help="the report's form (default: text)")
+    check.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
+    check.add_argument("--jobs", type=int, metavar="N", help="files to check at once (default: one a core, up to 4)")
+    check.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")
+    commands.add_parser("server", help="run the language server on standard input and output")
+    return parser

@@ -1,0 +1,106 @@
+"""The report as lines for a person to read."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from forewarn.project.source import split_lines
+from forewarn.report import Diagnostic, Range, Report, Severity
+from forewarn_server.cli.terminal import printable
+
+_STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "information": "bold blue"}
+_NOUNS: dict[Severity, str] = {"error": "error", "warning": "warning", "information": "note"}
+
+_Site = tuple[str, Diagnostic]
+
+
+def render(report: Report, texts: Mapping[str, str]) -> Iterator[Text]:
+    by_op: dict[str, list[_Site]] = {}
+    for file in report.files:
+        for found in file.diagnostics:
+            if found.code == "unsupported-op" and found.op:
+                by_op.setdefault(found.op, []).append((file.path, found))
+            else:
+                yield from _finding(file.path, found, texts)
+                yield from _hint(found)
+                yield Text()
+    for op, sites in by_op.items():
+        yield from _group(op, sites, texts)
+        yield Text()
+    yield Text(_summary(report), "bold")
+
+
+def _group(op: str, sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:
+    """An op's sites, with what they share said once."""
+    yield Text(f"{printable(op)} is unsupported in {_count(len(sites), 'place')}:", "bold")
+    listed = {(path, found.range) for path, found in sites}
+    last_with_hint = {found.hint: found for _, found in sites}
+    for path, found in sites:
+        yield from _finding(path, found, texts, listed)
+        if last_with_hint[found.hint] is found:
+            yield from _hint(found)
+
+
+def _finding(
+    path: str, found: Diagnostic, texts: Mapping[str, str], listed: Set[tuple[str, Range]] = frozenset()
+) -> Iterator[Text]:
+    style = _STYLES[found.severity]
+    yield Text.assemble(
+        (f"{_location(path, found.range)}: ", "bold"),
+        (f"{found.severity}[{found.code}]", style),
+        f" {printable(found.message)}",
+        (f" (reached {found.count} times)" if found.count > 1 else "", "dim"),
+    )
+    yield from _excerpt(texts.get(path, ""), found.range, style)
+    for place in found.related:
+        if place.role != "also" or (place.path, place.range) not in listed:
+            yield _remark(place.role, f"{_location(place.path, place.range)}: {printable(place.message)}")
+
+
+def _hint(found: Diagnostic) -> Iterator[Text]:
+    if found.hint:
+        yield _remark("hint", printable(found.hint))
+
+
+def _remark(label: str, words: str) -> Text:
+    return Text.assemble("  ", (f"{label}:", "cyan"), " ", words)
+
+
+def _excerpt(text: str, span: Range, style: str) -> Iterator[Text]:
+    """The range's first line, underlined."""
+    lines = split_lines(text)
+    if span.start.line > len(lines):
+        return
+    line = lines[span.start.line - 1].rstrip("\r\n")
+    end = span.end.column - 1 if span.end.line == span.start.line else len(line)
+    indent = cell_len(_shown(line[: span.start.column - 1]))
+    width = max(1, cell_len(_shown(line[:end])) - indent)
+    number = f"{span.start.line:>4}"
+    yield Text.assemble((f"{number} | ", "dim"), _shown(line))
+    yield Text.assemble((f"{' ' * len(number)} | ", "dim"), " " * indent, ("^" * width, style))
+
+
+def _shown(source: str) -> str:
+    return printable(source.expandtabs(4))
+
+
+def _location(path: str, span: Range) -> str:
+    return f"{printable(path)}:{span.start.line}:{span.start.column}"
+
+
+def _summary(report: Report) -> str:
+    severities = Counter(found.severity for file in report.files for found in file.diagnostics)
+    statuses = Counter(model.status for file in report.files for model in file.models)
+    findings = ", ".join(_count(severities[kind], noun) for kind, noun in _NOUNS.items() if severities[kind])
+    in_part = f" ({statuses['partial']} of them checked in part)" if statuses["partial"] else ""
+    return (
+        f"{findings or 'No findings'} in {_count(len(report.files), 'file')}. "
+        f"{_count(statuses['checked'], 'model')} checked, "
+        f"{statuses['partial'] + statuses['skipped']} not checked{in_part}."
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

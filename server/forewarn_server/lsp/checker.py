@@ -1,0 +1,156 @@
+"""When a file is checked, and whether a result is still wanted. All but `_work` runs on the event loop."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from forewarn.errors import Cancelled, ForewarnError
+from forewarn.outcome import Outcome
+from forewarn.project.discovery import is_excluded, is_installed
+from forewarn.project.settings import load_settings
+from forewarn.session import Session
+from forewarn_server.lsp.documents import Document
+from forewarn_server.lsp.findings import Findings
+
+# Two, so that a model in an endless loop does not hold up every other file.
+_JOBS = 2
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Check:
+    """A file's latest check, running or done."""
+
+    path: Path
+    reads: Set[Path]
+    cancel: threading.Event = field(default_factory=threading.Event)
+    # What changed since it began. Whether that matters is known only once an outcome says what was read.
+    edited: set[Path] = field(default_factory=set)
+    saved: set[Path] = field(default_factory=set)
+    done: bool = False
+
+
+class Checker:
+    def __init__(self, documents: Mapping[Path, Document], findings: Findings, alert: Callable[[str], None]) -> None:
+        self._documents = documents
+        self._findings = findings
+        self._alert = alert
+        self._session = Session(_JOBS)
+        self._pool = ThreadPoolExecutor(_JOBS)
+        self._checks: dict[Path, _Check] = {}
+        self._failures: dict[Path, str] = {}
+        self._overrides: Mapping[str, object] = {}
+
+    def configure(self, overrides: Mapping[str, object]) -> None:
+        if overrides != self._overrides:
+            self._overrides = overrides
+            self._restart(lambda check: True)
+
+    def start(self, path: Path) -> None:
+        reads: Set[Path] = {path}
+        if earlier := self._checks.get(path):
+            earlier.cancel.set()
+            reads = earlier.reads
+        self._checks[path] = check = _Check(path, reads)
+        buffers = {document.path: document.text for document in self._documents.values()}
+        self._pool.submit(self._work, check, self._overrides, buffers, asyncio.get_running_loop())
+
+    def forget(self, path: Path) -> None:
+        if check := self._checks.pop(path, None):
+            check.cancel.set()
+            self._findings.drop(path)
+
+    def edited(self, path: Path) -> None:
+        for check in self._checks.values():
+            if path in check.reads:
+                check.cancel.set()
+            elif not check.done:
+                check.edited.add(path)
+
+    def saved(self, paths: Set[Path]) -> None:
+        if any(path.name == "pyproject.toml" for path in paths):
+            self._restart(lambda check: True)
+            return
+        # The saved files go first: the user is looking at them.
+        self._restart(lambda check: check.path in paths)
+        self._restart(lambda check: check.path not in paths and not check.reads.isdisjoint(paths))
+        for check in self._checks.values():
+            if not check.done and check.reads.isdisjoint(paths):
+                check.saved.update(paths)
+
+    def module_created(self) -> None:
+        """It may be the import that a check missed, which no outcome lists as read."""
+        self._restart(lambda check: any(found.code == "not-checked" for found in self._findings.shown_in(check.path)))
+
+    def close(self) -> None:
+        for check in list(self._checks.values()):
+            check.cancel.set()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._session.close()
+
+    def _restart(self, wanted: Callable[[_Check], bool]) -> None:
+        for check in list(filter(wanted, self._checks.values())):
+            self.start(check.path)
+
+    def _work(
+        self,
+        check: _Check,
+        overrides: Mapping[str, object],
+        buffers: Mapping[Path, str],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        if check.cancel.is_set():
+            return
+        failure = None
+        try:
+            settings = load_settings(check.path, overrides)
+            if is_installed(check.path) or is_excluded(check.path, settings):
+                loop.call_soon_threadsafe(self._skip, check)
+                return
+            if "torch" in buffers[check.path]:
+                # Ready by the time that the file has a model, at no cost to projects without torch.
+                self._session.warm(settings)
+            for outcome in self._session.check(check.path, settings, buffers, check.cancel):
+                loop.call_soon_threadsafe(self._deliver, check, outcome)
+        except Cancelled:
+            return
+        except ForewarnError as error:
+            failure = str(error)
+        except Exception as error:
+            _log.exception("The check of %s failed", check.path)
+            failure = f"internal error: {error!r}"
+        loop.call_soon_threadsafe(self._finish, check, failure)
+
+    def _deliver(self, check: _Check, outcome: Outcome) -> None:
+        if check.cancel.is_set():
+            return
+        check.reads = {check.path, *outcome.texts}
+        if check.saved & check.reads:
+            self.start(check.path)
+        elif check.edited & check.reads:
+            check.cancel.set()
+        else:
+            self._findings.put(check.path, outcome)
+
+    def _skip(self, check: _Check) -> None:
+        if not check.cancel.is_set():
+            check.done = True
+            _log.info("%s is excluded or part of a library, and is not checked", check.path)
+            self._findings.drop(check.path)
+
+    def _finish(self, check: _Check, failure: str | None) -> None:
+        if check.cancel.is_set():
+            return
+        check.done = True
+        if failure:
+            _log.error("%s was not checked: %s", check.path, failure)
+            self._findings.drop(check.path)
+            if failure not in self._failures.values():
+                self._alert(failure)
+            self._failures[check.path] = failure
+        elif mended := self._failures.get(check.path):
+            self._failures = {path: message for path, message in self._failures.items() if message != mended}
