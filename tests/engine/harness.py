@@ -15,7 +15,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from forewarn_probe import doubts
-from forewarn_probe.engine import edges
+from forewarn_probe.engine import cuda, edges
 from forewarn_probe.engine.hollow import Hollow, is_hollow, is_on_gpu, is_tainted
 from forewarn_probe.engine.hollow.trees import leaves
 
@@ -46,6 +46,14 @@ def run(program: str) -> Any:
         except Exception as error:
             return error
     return names.get("result")
+
+
+def run_acting_cuda(program: str) -> str | None:
+    """The error, if any. Only for a process that is thrown away afterwards."""
+    cuda.install(lambda path: path == USER_FILE)
+    with weightless():
+        error = run(program)
+    return error and repr(error)
 
 
 def layouts(result: Any) -> list[tuple[Any, ...]]:

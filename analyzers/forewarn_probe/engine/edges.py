@@ -6,9 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from forewarn_probe.engine.cuda import placement, precision
-from forewarn_probe.engine.hollow import reads
+from forewarn_probe.engine.hollow import composites, reads
 
-_HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {**placement.HANDLERS, **reads.HANDLERS}
+_HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
+    **placement.HANDLERS,
+    **reads.HANDLERS,
+    **composites.HANDLERS,
+}
 
 
 def call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:

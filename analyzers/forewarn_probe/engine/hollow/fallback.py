@@ -11,6 +11,7 @@ from torch import Tensor
 from forewarn_probe import doubts
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.operators import Operator
+from forewarn_probe.engine.hollow.rehearsal import raise_if_wrong_at_any_size
 from forewarn_probe.engine.hollow.tensors import guessed, spec_of
 from forewarn_probe.engine.hollow.trees import call_with, leaves
 from forewarn_probe.protocol import Doubt
@@ -46,11 +47,12 @@ def compute(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor
     if op.ignores_values or not found & marks.TAINTED:
         result = op.func(*args, **kwargs)
         return result.zero_() if op.uninitialised and result.layout == torch.strided else result
+    if found & marks.HOLLOW and not affordable(inputs):
+        raise_if_wrong_at_any_size(op, args, kwargs)
+        raise too_large(op.name)
     targets = op.written(args, kwargs)
     try:
         if found & marks.HOLLOW:
-            if not affordable(inputs):
-                raise too_large(op.name)
             kept = set(map(id, targets))
             result = call_with(op.func, args, kwargs, lambda value: value if id(value) in kept else filled(value))
         else:
@@ -89,8 +91,10 @@ def _fails_alike(
     return False
 
 
-def refuse(op: Operator, args: Any, kwargs: dict[str, Any], found: int) -> Any:
-    """Let the CPU kernel word an expected error. Kernels check before they compute, so size does not matter."""
+def refuse(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int) -> Any:
+    """Let the CPU kernel word an expected error. Kernels check shapes before they compute, whatever the size."""
+    if not affordable(inputs):
+        raise_if_wrong_at_any_size(op, args, kwargs)
     try:
         result = op.func(*args, **kwargs)
     except RuntimeError as error:

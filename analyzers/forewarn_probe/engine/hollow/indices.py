@@ -23,7 +23,8 @@ _ALONG_A_DIMENSION = {
     "scatter_reduce": False,
 }
 _CLASS_LOSSES = ("nll_loss_forward", "nll_loss2d_forward", "multi_margin_loss")
-BOUNDED = {*_ALONG_A_DIMENSION, *_CLASS_LOSSES, "embedding", "_embedding_bag", "_embedding_bag_forward_only", "take"}
+_TABLES = ("embedding", "_embedding_bag", "_embedding_bag_forward_only")
+BOUNDED = {*_ALONG_A_DIMENSION, *_CLASS_LOSSES, *_TABLES, "masked_scatter", "take"}
 
 
 def is_mask(index: Tensor | None) -> bool:
@@ -31,7 +32,9 @@ def is_mask(index: Tensor | None) -> bool:
 
 
 def without_masks(op: Operator, args: Any) -> Any:
-    """The arguments of an indexing op, with each mask as the positions that it selects."""
+    """Arguments that give an indexing op the same shapes, with positions for masks. None if a mask does not fit."""
+    if not any(map(is_mask, args[1])):
+        return args
     source, resolved = args[0], []
     # Writing one value takes the same shapes however many places a lone mask selects.
     counted = len(args) < 3 or args[2].numel() != 1 or sum(index is not None for index in args[1]) > 1
@@ -39,7 +42,7 @@ def without_masks(op: Operator, args: Any) -> Any:
         if not is_mask(index):
             resolved.append(index)
         elif index.dim() == 0 or index.shape != source.shape[len(resolved) : len(resolved) + index.dim()]:
-            return args
+            return None
         elif not counted:
             resolved += [torch.zeros(min(index.numel(), 1), dtype=torch.long, device="cpu")] * index.dim()
         else:
@@ -69,6 +72,12 @@ def check_bounds(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
             labels = target[target != given["ignore_index"]] if "ignore_index" in given else target
             if _outlier(labels, classes, wraps=False) is not None:
                 op.func(*args, **kwargs)
+    elif op.family == "masked_scatter":
+        target, mask, source = args[:3]
+        if not marks.is_tainted(mask) and mask.numel():
+            repeats = max(target.numel() // mask.numel(), 1)
+            if int(mask.sum()) * repeats > source.numel():
+                op.func(target.new_zeros(1), mask.new_ones(1), source.new_zeros(0))
     elif op.family == "take":
         if _outlier(args[1], args[0].numel(), wraps=True) is not None:
             op.func(*args, **kwargs)

@@ -15,8 +15,6 @@ _NAMED = {torch.layout, torch.memory_format}
 _entries: dict[Any, Any] = {}
 _fresh: dict[Any, Any] = {}
 
-recall = _entries.get
-
 
 def signature(values: Any) -> tuple[Any, ...]:
     """All that a meta kernel can see of these arguments, as built-in data."""
@@ -35,6 +33,10 @@ def signature(values: Any) -> tuple[Any, ...]:
         else:
             parts.append(str(value) if kind in _NAMED else kind.__name__)
     return tuple(parts)
+
+
+def recall(key: Any, default: Any) -> Any:
+    return _entries.get(key, default)
 
 
 def remember(key: Any, prediction: Any) -> None:

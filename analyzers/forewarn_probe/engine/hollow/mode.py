@@ -12,6 +12,7 @@ from forewarn_probe.engine.hollow import fallback, indices, initialisers, intern
 from forewarn_probe.engine.hollow.growth import stays_cheap
 from forewarn_probe.engine.hollow.internals import OpOverload, TorchDispatchMode
 from forewarn_probe.engine.hollow.operators import Operator, operator_of
+from forewarn_probe.engine.hollow.overlap import clashes
 from forewarn_probe.engine.hollow.prediction import Verdict, predict
 from forewarn_probe.engine.hollow.tensors import Spec
 from forewarn_probe.engine.hollow.trees import leaves, walk
@@ -99,8 +100,9 @@ class Hollow(TorchDispatchMode):
             return self._resize(op, args, kwargs)
         if op.quantizes or kwargs.get("layout") not in (None, torch.strided) or not all(map(_is_plain, inputs)):
             return self._unpredictable(op, args, kwargs, inputs, found)
-        if op.takes_indices and any(map(indices.is_mask, args[1])):
-            args = indices.without_masks(op, args)
+        shaped = indices.without_masks(op, args) if op.takes_indices else args
+        if shaped is None:
+            return fallback.refuse(op, args, kwargs, inputs, found)
         largest = max([tensor.numel() for tensor in inputs], default=0)
         readable = not found & marks.HOLLOW
         if op.steering or (
@@ -109,18 +111,18 @@ class Hollow(TorchDispatchMode):
         ):
             return fallback.compute(op, args, kwargs, inputs, found)
 
-        prediction = predict(op, args, kwargs)
+        prediction = predict(op, shaped, kwargs)
         if prediction is Verdict.UNKNOWN:
             return self._unpredictable(op, args, kwargs, inputs, found)
-        if prediction is Verdict.REFUSED:
-            return fallback.refuse(op, args, kwargs, found)
+        if prediction is Verdict.REFUSED or (op.writes and len(inputs) > 1 and clashes(op, args, kwargs, inputs)):
+            return fallback.refuse(op, args if readable else shaped, kwargs, inputs, found)
         exact = op.ignores_values or (not found & marks.TAINTED and largest <= self._roomy)
         if exact or (readable and largest <= small):
             specs = leaves(prediction, Spec)
             if all(spec.numel <= (self._roomy if exact and _is_discrete(spec) else small) for spec in specs):
                 return fallback.compute(op, args, kwargs, inputs, found)
-        if op.takes_indices or op.family in indices.BOUNDED:
-            indices.check_bounds(op, args, kwargs)
+        if (op.takes_indices or op.family in indices.BOUNDED) and args[0].numel():
+            indices.check_bounds(op, shaped, kwargs)
         return self._skip(op, args, kwargs, prediction)
 
     def _unpredictable(self, op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int) -> Any:
@@ -179,7 +181,7 @@ def _off_cpu(op: Operator, kwargs: dict[str, Any], inputs: list[Tensor]) -> bool
             return True
         if op.ignores_values:
             return False
-    return not all([tensor.is_cpu for tensor in inputs])
+    return not all(tensor.is_cpu for tensor in inputs)
 
 
 def _is_plain(tensor: Tensor) -> bool:

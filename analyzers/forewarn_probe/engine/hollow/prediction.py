@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from enum import Enum
 from typing import Any
 
@@ -38,9 +39,11 @@ def predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _work_out(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
-        if op.name in ("convolution", "_convolution"):
-            return _convolution(op, args)
-        return rehearse(op, args, kwargs, walk(_ask_meta(op, args, kwargs), spec_of))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They would come only when the memo is cold, or be about a miniature.
+            if op.name in ("convolution", "_convolution"):
+                return _convolution(op, args)
+            return rehearse(op, args, kwargs, walk(_ask_meta(op, args, kwargs), spec_of))
     except Exception as error:
         unknown = isinstance(error, NotImplementedError) or _NO_ANSWER.search(str(error)) or not op.builtin
         return Verdict.UNKNOWN if unknown else Verdict.REFUSED

@@ -56,23 +56,10 @@ def _split(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return func(*args, **kwargs)
 
 
-def _one_hot(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if (args[1] if len(args) > 1 else kwargs.get("num_classes", -1)) == -1:
-        return func(*args, **kwargs)
-    # Given the number of classes, it reads the labels only to check them.
-    try:
-        with doubts.ledger() as noted:
-            return func(*args, **kwargs)
-    except Exception:
-        doubts.inherit(noted)
-        raise
-
-
 HANDLERS = {
     **dict.fromkeys([Tensor.numpy, Tensor.__array__, Tensor.tolist], _export),
     **dict.fromkeys([Tensor.__float__, Tensor.__int__, Tensor.__index__], _number),
     **dict.fromkeys([Tensor.__repr__, Tensor.__format__], _show),
     **dict.fromkeys([torch.tensor, torch.as_tensor, torch.asarray], _construct),
     **dict.fromkeys([torch.tensor_split, Tensor.tensor_split], _split),
-    torch.nn.functional.one_hot: _one_hot,
 }
