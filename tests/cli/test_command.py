@@ -78,6 +78,7 @@ def test_what_was_not_checked_fails_only_when_strict() -> None:
     done = command("check", "model.py")
     assert done.returncode == 0
     assert "information[not-checked]" in done.stdout
+    assert done.stdout.endswith("1 note in 1 file (1 not checked). 0 models checked, 0 not checked.\n")
     assert command("check", "model.py", "--strict").returncode == 1
 
 

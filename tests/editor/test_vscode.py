@@ -31,8 +31,10 @@ def test_a_squiggle_explains_itself_and_goes_once_the_fix_is_saved(
     # The text lies over the squiggle, so Playwright would not call it hoverable.
     squiggle.hover(force=True)
     hover = page.locator(".monaco-hover:visible")
-    expect(hover.locator("strong").first).to_have_text("shape-mismatch")
-    expect(hover).to_contain_text("expects 12 features but gets 16")
+    expect(hover.locator("strong").first).to_have_text("Hint")
+    expect(hover).to_contain_text("forewarn(shape-mismatch)")
+    expect(hover).to_contain_text("model.py(9, ")
+    assert hover.inner_text().count("expects 12 features but gets 16") == 1
     page.screenshot(path=workspace / "hover.png")
     page.keyboard.press("Escape")
 

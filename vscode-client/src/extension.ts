@@ -42,7 +42,12 @@ async function restart(log: vscode.LogOutputChannel): Promise<void> {
     "forewarn",
     "Forewarn",
     { command, args: ["server"] },
-    { documentSelector: [{ scheme: "file", language: "python" }], initializationOptions: settings, outputChannel: log },
+    {
+      documentSelector: [{ scheme: "file", language: "python" }],
+      // VS Code's hover already has a diagnostic's message and related places.
+      initializationOptions: () => ({ ...settings(), briefHover: true }),
+      outputChannel: log,
+    },
   );
   await client.start();
 }

@@ -30,9 +30,15 @@ class Hover:
     markdown: str
 
 
-def hover(path: Path, position: Position, diagnostics: Iterable[Diagnostic], outcome: Outcome | None) -> Hover | None:
-    """`diagnostics` are all those shown in the file; `outcome` is the file's own check."""
-    parts = [Hover(found.range, _explain(found)) for found in diagnostics if found.range.holds(position)]
+def hover(
+    path: Path, position: Position, diagnostics: Iterable[Diagnostic], outcome: Outcome | None, brief: bool = False
+) -> Hover | None:
+    """`diagnostics` are all those shown in the file; `outcome` is the file's own check.
+
+    `brief` leaves out a finding's message and places, for an editor that puts them in the same hover itself.
+    """
+    here = (found for found in diagnostics if found.range.holds(position))
+    parts = [Hover(found.range, text) for found in here if (text := "\n\n".join(_explain(found, brief)))]
     if outcome:
         lines = split_lines(outcome.texts.get(path, ""))
         names = [Hover(name_range(model, lines), _describe(model)) for model in outcome.files[0].models]
@@ -44,19 +50,21 @@ def hover(path: Path, position: Position, diagnostics: Iterable[Diagnostic], out
     return Hover(shared, "\n\n---\n\n".join(part.markdown for part in parts))
 
 
-def _explain(found: Diagnostic) -> str:
-    return "\n\n".join(_paragraphs(found))
-
-
-def _paragraphs(found: Diagnostic) -> Iterator[str]:
-    yield f"**{found.code}**: {prose(found.message)}"
+def _explain(found: Diagnostic, brief: bool) -> Iterator[str]:
+    if not brief:
+        yield f"**{found.code}**: {prose(found.message)}"
     if found.hint:
         yield f"**Hint**: {prose(found.hint)}"
-    for role, heading in _HEADINGS.items():
-        if places := [f"- {_link(place)}: {prose(place.message)}" for place in found.related if place.role == role]:
-            yield "\n".join([f"**{heading}**", *places])
+    if not brief:
+        yield from _places(found.related)
     if found.count > 1:
         yield f"The model reaches this {found.count} times."
+
+
+def _places(related: list[Related]) -> Iterator[str]:
+    for role, heading in _HEADINGS.items():
+        if items := [f"- {_link(place)}: {prose(place.message)}" for place in related if place.role == role]:
+            yield "\n".join([f"**{heading}**", *items])
 
 
 def _link(place: Related) -> str:

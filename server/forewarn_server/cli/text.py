@@ -95,8 +95,13 @@ def _summary(report: Report) -> str:
     statuses = Counter(model.status for file in report.files for model in file.models)
     findings = ", ".join(_count(severities[kind], noun) for kind, noun in _NOUNS.items() if severities[kind])
     in_part = f" ({statuses['partial']} of them checked in part)" if statuses["partial"] else ""
+    # Nobody knows how many models such a file has.
+    unread = sum(
+        not file.models and any(found.code == "not-checked" for found in file.diagnostics) for file in report.files
+    )
+    files = _count(len(report.files), "file") + (f" ({unread} not checked)" if unread else "")
     return (
-        f"{findings or 'No findings'} in {_count(len(report.files), 'file')}. "
+        f"{findings or 'No findings'} in {files}. "
         f"{_count(statuses['checked'], 'model')} checked, "
         f"{statuses['partial'] + statuses['skipped']} not checked{in_part}."
     )

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from forewarn.project.settings import locate_python
 
-# VS Code's client reads this one itself.
-_CLIENT_ONLY = {"serverPath"}
+# About the editor, not about a check.
+_CLIENT_ONLY = {"serverPath", "briefHover"}
 
 
 def read_overrides(options: object, workspace: Path) -> dict[str, object]:
@@ -17,6 +17,10 @@ def read_overrides(options: object, workspace: Path) -> dict[str, object]:
     if isinstance(python := overrides.get("python"), str):
         overrides["python"] = locate_python(python.replace("${workspaceFolder}", str(workspace)), workspace)
     return overrides
+
+
+def wants_brief_hover(options: object) -> bool:
+    return isinstance(options, dict) and options.get("briefHover") is True
 
 
 def concerns_us(settings: object) -> bool:

@@ -14,7 +14,7 @@ from forewarn.project.discovery import is_installed
 from forewarn_server.lsp.checker import Checker
 from forewarn_server.lsp.documents import Document, path_of
 from forewarn_server.lsp.findings import Findings
-from forewarn_server.lsp.options import concerns_us, read_overrides
+from forewarn_server.lsp.options import concerns_us, read_overrides, wants_brief_hover
 from forewarn_server.lsp.positions import LineIndex
 
 _WATCHED = "**/*.{py,yaml,yml,json,toml}"
@@ -31,6 +31,7 @@ class Server(LanguageServer):
     def __init__(self) -> None:
         super().__init__("forewarn", version("forewarn"), protocol_cls=_Protocol)
         self.documents: dict[Path, Document] = {}
+        self.brief_hover = False
         self.findings = Findings(self, self.documents)
         self.checker = Checker(self.documents, self.findings, self._alert)
         self.feature(types.INITIALIZE)(_initialize)
@@ -55,6 +56,7 @@ class Server(LanguageServer):
 
 
 def _initialize(ls: Server, params: types.InitializeParams) -> None:
+    ls.brief_hover = wants_brief_hover(params.initialization_options)
     ls.configure(params.initialization_options)
 
 
@@ -128,7 +130,8 @@ def _hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
     if not (document := ls.document(params.text_document.uri)):
         return None
     path, index = document.path, LineIndex(document.buffer, ls.workspace.position_codec)
-    found = hover(path, index.from_lsp(params.position), ls.findings.shown_in(path), ls.findings.outcome(path))
+    position = index.from_lsp(params.position)
+    found = hover(path, position, ls.findings.shown_in(path), ls.findings.outcome(path), ls.brief_hover)
     if found is None:
         return None
     return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, found.markdown), index.to_lsp(found.range))
