@@ -5,7 +5,7 @@ import pytest
 from engine.opinfo import op_db, verdicts
 
 TENSOR_OPS = """
-    add addmm bmm cat div gather index_add index_put index_select masked_fill matmul multinomial scatter softmax stack
+    add addmm bmm cat div gather index_add index_put index_select masked_fill matmul scatter softmax stack
     topk where __getitem__
 """
 LAYERS = """

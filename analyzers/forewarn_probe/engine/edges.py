@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from forewarn_probe.engine.cuda import placement, precision
-from forewarn_probe.engine.hollow import composites, reads
+from forewarn_probe.engine.hollow import composites, fallback, reads
 
 _HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
     **placement.HANDLERS,
@@ -25,6 +25,7 @@ def call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
             return placement.with_device_option(handler or _plainly, func, args, kwargs)
         return handler(func, args, kwargs) if handler else func(*args, **kwargs)
     except (RuntimeError, ValueError) as error:
+        fallback.raise_if_out_of_memory(error, getattr(func, "__name__", "allocation"))
         if not precision.gpu_would_accept(error, args, kwargs or {}):
             raise
     return precision.in_float32(func, args, kwargs or {})

@@ -65,7 +65,7 @@ class CUDAGraph(_Scope):
 
 
 def install() -> None:
-    acted = {
+    acted: dict[str, Any] = {
         **dict.fromkeys(_COMMANDS, _always(None)),
         **dict.fromkeys(_ZEROS, _always(0)),
         **dict.fromkeys(["device", "device_index", "device_of", "graph", "stream", "StreamContext"], _Scope),

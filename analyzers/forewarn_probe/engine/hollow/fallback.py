@@ -28,6 +28,12 @@ def too_large(name: str) -> doubts.Unavailable:
     return doubts.Unavailable(Doubt("too-large", name))
 
 
+def raise_if_out_of_memory(error: Exception, name: str) -> None:
+    """This machine's memory says nothing about the model."""
+    if "DefaultCPUAllocator" in str(error):
+        raise too_large(name) from None
+
+
 def affordable(tensors: list[Tensor]) -> bool:
     return sum([tensor.numel() for tensor in tensors if marks.read(tensor) & marks.HOLLOW]) <= BUDGET
 
@@ -98,8 +104,7 @@ def refuse(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor]
     try:
         result = op.func(*args, **kwargs)
     except RuntimeError as error:
-        if "DefaultCPUAllocator" in str(error):
-            raise too_large(op.name) from None
+        raise_if_out_of_memory(error, op.name)
         raise
     # The meta kernel was stricter than the CPU's.
     for tensor in leaves(result, Tensor) + op.written(args, kwargs):

@@ -22,9 +22,9 @@ def stays_cheap(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Te
         return bool(spread <= small)
     if inputs and not op.sizes:
         return True
-    given = op.bind(args, kwargs)
     if "size" in op.sizes:
-        return bool(prod(given["size"]) <= small)
+        return bool(prod(args[op.slots.index("size")]) <= small)
+    given = op.bind(args, kwargs)
     if inputs:
         factors = [n for n in leaves([given.get(name) for name in op.sizes], int) if n > 1]
         return max([tensor.numel() for tensor in inputs]) * prod(factors) <= roomy

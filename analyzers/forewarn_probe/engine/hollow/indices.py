@@ -82,7 +82,7 @@ def check_bounds(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
         if _outlier(args[1], args[0].numel(), wraps=True) is not None:
             op.func(*args, **kwargs)
     elif _outlier(args[1], len(args[0]), wraps=False) is not None:
-        op.func(args[0][:, :1], *args[1:], **kwargs)
+        op.func(args[0].new_zeros(len(args[0]), 1), *args[1:], **kwargs)
 
 
 def _along_a_dimension(op: Operator, args: Any, kwargs: dict[str, Any], bad: int) -> None:

@@ -56,3 +56,8 @@ def is_on_gpu(tensor: Tensor) -> bool:
 def are_shared(first: Tensor, second: Tensor) -> bool:
     with no_function_modes():
         return _holder(first) is _holder(second)
+
+
+def is_lent(tensor: Tensor) -> bool:
+    """Whether its memory is also a NumPy array's, where marks do not reach."""
+    return not read(tensor) & TAINTED and not tensor.untyped_storage().resizable()

@@ -23,13 +23,13 @@ def signature(values: Any) -> tuple[Any, ...]:
         kind = type(value)
         if kind is int or value is None or kind is torch.dtype:
             parts.append(value)
-        elif isinstance(value, Tensor):
-            parts.append((value.dtype, value.shape, value.stride()))
         elif kind in _PLAIN:
             # 1, 1.0 and True are equal as keys, but promote to different dtypes.
             parts.append((kind.__name__, value))
-        elif isinstance(value, (list, tuple)):
+        elif kind is list or kind is tuple or kind is torch.Size:
             parts.append(signature(value))
+        elif isinstance(value, Tensor):
+            parts.append((value.dtype, value.shape, value.stride()))
         else:
             parts.append(str(value) if kind in _NAMED else kind.__name__)
     return tuple(parts)

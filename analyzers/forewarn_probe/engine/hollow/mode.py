@@ -19,6 +19,7 @@ from forewarn_probe.engine.hollow.trees import leaves, walk
 
 # Ids, positions and masks stay real up to this many times the size of a small tensor.
 _ROOM_FOR_INTEGERS = 256
+_DENSE = (None, torch.strided)
 
 
 class Hollow(TorchDispatchMode):
@@ -27,7 +28,7 @@ class Hollow(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, small: int | None = 4096) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.small = small
         self.skipped_bytes = 0
         self._roomy = (small or 0) * _ROOM_FOR_INTEGERS
@@ -39,11 +40,11 @@ class Hollow(TorchDispatchMode):
         if self.small is not None and not self._entries:
             patches.enter_context(initialisers.shortened(self.small))
         self._entries.append(patches)
-        super().__enter__()
+        super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
         self._entries.pop().close()
 
     def _dispatch(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -80,30 +81,35 @@ class Hollow(TorchDispatchMode):
     def _run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.views and args[0].layout is torch.strided:
             return op.func(*args, **kwargs)
-        inputs = leaves([args, list(kwargs.values())] if kwargs else args, Tensor)
-        found = 0
+        inputs = leaves((*args, *kwargs.values()) if kwargs else args, Tensor)
+        found = largest = 0
+        plain = True
         for tensor in inputs:
             found |= marks.read(tensor)
-        result = self._result(op, args, kwargs, inputs, found)
+            largest = max(largest, tensor.numel())
+            plain = plain and tensor.is_cpu and _is_dense(tensor)
+        if (not plain or "device" in kwargs) and _off_cpu(op, kwargs, inputs):
+            return op.func(*args, **kwargs)
+        if self.small is None:
+            result = fallback.compute(op, args, kwargs, inputs, found)
+        elif op.quantizes or kwargs.get("layout") not in _DENSE or not (plain or all(map(_is_dense, inputs))):
+            result = self._unpredictable(op, args, kwargs, inputs, found)
+        elif op.resizes:
+            result = self._resize(op, args, kwargs)
+        else:
+            result = self._result(op, args, kwargs, inputs, found, largest)
         if found & marks.GPU and not op.writes:
             for tensor in leaves(result, Tensor):
                 marks.add(tensor, marks.GPU)
         return result
 
-    def _result(self, op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int) -> Any:
-        small = self.small
-        if _off_cpu(op, kwargs, inputs):
-            return op.func(*args, **kwargs)
-        if small is None:
-            return fallback.compute(op, args, kwargs, inputs, found)
-        if op.resizes:
-            return self._resize(op, args, kwargs)
-        if op.quantizes or kwargs.get("layout") not in (None, torch.strided) or not all(map(_is_plain, inputs)):
-            return self._unpredictable(op, args, kwargs, inputs, found)
+    def _result(
+        self, op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor], found: int, largest: int
+    ) -> Any:
+        small = self.small or 0
         shaped = indices.without_masks(op, args) if op.takes_indices else args
         if shaped is None:
             return fallback.refuse(op, args, kwargs, inputs, found)
-        largest = max([tensor.numel() for tensor in inputs], default=0)
         readable = not found & marks.HOLLOW
         if op.steering or (
             ((readable and largest <= small) or (op.ignores_values and op.sizes))
@@ -121,6 +127,8 @@ class Hollow(TorchDispatchMode):
             specs = leaves(prediction, Spec)
             if all(spec.numel <= (self._roomy if exact and _is_discrete(spec) else small) for spec in specs):
                 return fallback.compute(op, args, kwargs, inputs, found)
+        if op.writes and not found & marks.TAINTED and any(map(marks.is_lent, op.written(args, kwargs))):
+            return fallback.compute(op, args, kwargs, inputs, found)
         if (op.takes_indices or op.family in indices.BOUNDED) and args[0].numel():
             indices.check_bounds(op, shaped, kwargs)
         return self._skip(op, args, kwargs, prediction)
@@ -136,6 +144,8 @@ class Hollow(TorchDispatchMode):
     def _skip(self, op: Operator, args: Any, kwargs: dict[str, Any], prediction: Any) -> Any:
         assert self.small is not None
         for target in op.written(args, kwargs):
+            if marks.is_lent(target):
+                fallback.note_guess(op.name)
             marks.add(target, marks.TAINTED if target.numel() <= self.small else marks.TAINTED | marks.HOLLOW)
         if not op.writes:
             result = self._make(prediction) if type(prediction) is Spec else walk(prediction, self._make)
@@ -143,7 +153,7 @@ class Hollow(TorchDispatchMode):
             return result.fill_(True) if op.name in ("all", "_is_all_true") and result.numel() == 1 else result
         given, results = op.bind(args, kwargs), []
         for name, spec in zip(op.returned, prediction if len(op.returned) > 1 else [prediction]):
-            if name in op.outs and given[name].shape != spec.shape:
+            if name and name in op.outs and given[name].shape != spec.shape:
                 self._regrow(given[name], spec)
             results.append(given[name] if name else walk(spec, self._make))
         return tuple(results) if len(results) > 1 else results[0] if results else None
@@ -159,7 +169,7 @@ class Hollow(TorchDispatchMode):
 
     def _resize(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         target, spec = args[0], predict(op, args, kwargs)
-        if type(spec) is Spec and target.layout == torch.strided:
+        if type(spec) is Spec:
             grows = (target.storage_offset() + spec.span) * spec.dtype.itemsize > target.untyped_storage().nbytes()
             if grows and (marks.is_hollow(target) or spec.numel > self._roomy):
                 return self._regrow(target, spec)
@@ -184,7 +194,7 @@ def _off_cpu(op: Operator, kwargs: dict[str, Any], inputs: list[Tensor]) -> bool
     return not all(tensor.is_cpu for tensor in inputs)
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def _is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 

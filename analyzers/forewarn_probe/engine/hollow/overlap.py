@@ -15,6 +15,8 @@ def clashes(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor
     # An op that works element by element may write exactly where it reads.
     in_step = op.pointwise or not (op.outs or op.takes_indices or "index" in op.slots)
     for target in op.written(args, kwargs):
+        if op.outs and any(n > 1 and not step for n, step in zip(target.shape, target.stride())):
+            return True
         others = list(inputs)
         del others[[tensor is target for tensor in others].index(True)]
         for other in others:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -56,7 +57,7 @@ def _split(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return func(*args, **kwargs)
 
 
-HANDLERS = {
+HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([Tensor.numpy, Tensor.__array__, Tensor.tolist], _export),
     **dict.fromkeys([Tensor.__float__, Tensor.__int__, Tensor.__index__], _number),
     **dict.fromkeys([Tensor.__repr__, Tensor.__format__], _show),

@@ -46,7 +46,7 @@ def restart_noise() -> None:
 
 def hollow(spec: Spec) -> Tensor:
     """A tensor over address space of its own, which costs no memory until something writes to it."""
-    pages = mmap.mmap(-1, spec.span * spec.dtype.itemsize, **_MAPPING)  # type: ignore[arg-type]
+    pages = mmap.mmap(-1, spec.span * spec.dtype.itemsize, **_MAPPING)
     tensor = torch.frombuffer(pages, dtype=spec.dtype).as_strided_(spec.shape, spec.stride)
     marks.add(tensor, marks.HOLLOW | marks.TAINTED)
     return tensor

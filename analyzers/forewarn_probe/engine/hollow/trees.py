@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
+
 T = TypeVar("T")
+_ATOMS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
 def walk(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -19,7 +22,11 @@ def leaves(value: Any, kind: type[T]) -> list[T]:
     found: list[T] = []
     if isinstance(value, (list, tuple)):
         for item in value:
-            if isinstance(item, kind):
+            if type(item) is kind:
+                found.append(item)
+            elif type(item) in _ATOMS:  # `isinstance` is slow to say that something is no tensor.
+                continue
+            elif isinstance(item, kind):
                 found.append(item)
             elif isinstance(item, (list, tuple)):
                 found += leaves(item, kind)

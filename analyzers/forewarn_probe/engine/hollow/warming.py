@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+
 import torch
 from torch import nn
 
@@ -16,3 +18,6 @@ def warm_up() -> None:
         encoded = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)(tokens)
         torch.cat([encoded, tokens], 1).softmax(-1).mean()
     export_memo()  # A child hands back only what it learns itself.
+    # Or a full collection in a child walks, and so copies, all that was just imported.
+    gc.collect()
+    gc.freeze()
