@@ -34,6 +34,10 @@ def current() -> list[Doubt]:
     return list(_open[-1])
 
 
+def open_ledger() -> Ledger:
+    return _open[-1]
+
+
 @contextmanager
 def ledger() -> Iterator[Ledger]:
     _open.append({})

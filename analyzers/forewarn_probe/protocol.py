@@ -6,6 +6,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+BUILT_TARGETS = ("jit-trace", "onnx-legacy")
+
 _KINDS: dict[str, type[Message]] = {}
 
 
@@ -235,12 +237,13 @@ class Ran(Message):
 
 @dataclass(frozen=True)
 class Unchecked(Message):
-    """An example did not get through. With no model, it is the example at the doubt's span."""
+    """An example did not get through. With no model, it is the comment at `span`, or else the whole file."""
 
     model: str | None
     doubt: Doubt
     started: bool = False
     code: str | None = None
+    span: Span | None = None
 
 
 @dataclass(frozen=True)

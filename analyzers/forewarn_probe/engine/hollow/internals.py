@@ -57,7 +57,9 @@ def untraced() -> Iterator[None]:
     try:
         yield
     finally:
-        _C._set_tracing_state(state)
+        # Under an op that it does not record, the tracer is on but its key is excluded, and it would refuse.
+        with _C._SetExcludeDispatchKeyGuard(_C._dispatch_key_parse("Tracer"), False):
+            _C._set_tracing_state(state)
 
 
 @contextmanager

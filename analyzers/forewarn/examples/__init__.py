@@ -1,0 +1,1 @@
+"""Finds models, and what to call them with."""

@@ -1,0 +1,44 @@
+"""Tells from the text which classes are models, or may be."""
+
+from forewarn.examples.outline import Class, Outline
+
+_MODEL_BASES = ("LightningModule", "PreTrainedModel", "ScriptModule")
+_NOT_MODELS = ("torch.autograd.", "torch.utils.", "torch.optim.", "torch.nn.Parameter", "torch.nn.parameter.")
+
+
+def candidates(outline: Outline) -> list[Class]:
+    """Outer models first. Only a run can tell about a class whose base is defined in another file."""
+    found: list[Class] = []
+    for cls in outline.classes:
+        known = {each.name for each in found}
+        if any(base in known or _may_be_module(base, cls, outline) for base in cls.bases):
+            found.append(cls)
+    return sorted(found, key=lambda cls: (_depth(cls, found, set()), -cls.first_line))
+
+
+def is_certain(cls: Class, outline: Outline) -> bool:
+    earlier = {each.name: each for each in outline.classes if each.first_line < cls.first_line}
+    has_forward = any(method.name == "forward" for method in cls.methods)
+    return has_forward or any(
+        is_certain(earlier[base], outline) if base in earlier else _is_module(base) for base in cls.bases
+    )
+
+
+def _is_module(base: str) -> bool:
+    return (base.startswith(("torch.nn.", "nn.")) and not base.startswith(_NOT_MODELS)) or base.endswith(_MODEL_BASES)
+
+
+def _may_be_module(base: str, cls: Class, outline: Outline) -> bool:
+    if _is_module(base):
+        return True
+    local = any(each.name == base and each.first_line < cls.first_line for each in outline.classes)
+    if local or base.startswith(_NOT_MODELS) or base in ("object", "abc.ABC", "Function"):
+        return False
+    uses_torch = any(outline.qualify(word).startswith("torch.nn") for word in cls.words)
+    return uses_torch or any(method.name == "forward" for method in cls.methods)
+
+
+def _depth(cls: Class, classes: list[Class], seen: set[str]) -> int:
+    """Whether other models use this one, and whether yet others use those."""
+    users = [each for each in classes if cls.name in each.words and each.name != cls.name and each.name not in seen]
+    return 1 + _depth(users[-1], classes, seen | {cls.name}) if users and len(seen) < 8 else 0

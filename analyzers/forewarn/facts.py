@@ -1,0 +1,45 @@
+"""What a probe has said of one plan, sorted by kind."""
+
+from dataclasses import dataclass, field
+
+from forewarn_probe.protocol import Fault, Message, NotAModel, Ran, Read, ShapesDone, Unchecked, Verdict
+
+
+@dataclass
+class Facts:
+    ran: dict[str, Ran] = field(default_factory=dict)
+    """The first run of each model."""
+    faults: list[Fault] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    not_models: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    shapes: ShapesDone | None = None
+
+    def add(self, message: Message) -> None:
+        match message:
+            case Ran():
+                self.ran.setdefault(message.model, message)
+            case Fault():
+                self.faults.append(message)
+            case Unchecked():
+                self.unchecked.append(message)
+            case Verdict():
+                self.verdicts.append(message)
+            case NotAModel():
+                self.not_models.add(message.model)
+            case Read():
+                self.read.add(message.path)
+            case ShapesDone():
+                self.shapes = message
+
+    @property
+    def certain_faults(self) -> list[Fault]:
+        return [
+            fault for fault in self.faults if not fault.doubts and (fault.stack or (fault.layer and fault.layer.built))
+        ]
+
+    @property
+    def unconfirmed_faults(self) -> list[Fault]:
+        """Those that only real values could confirm."""
+        return [fault for fault in self.faults if {doubt.kind for doubt in fault.doubts} == {"values"}]

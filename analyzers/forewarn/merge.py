@@ -1,0 +1,32 @@
+"""Makes one diagnostic of each code, op and range, however many examples, targets or files reach it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from forewarn.report import Diagnostic, FileReport, Model
+
+_SEVERITIES = ("error", "warning", "information")
+
+
+def merge(reports: Iterable[FileReport]) -> list[FileReport]:
+    """Checks of two files can run the same example, so their counts do not add up."""
+    models: dict[str, list[Model]] = {}
+    diagnostics: dict[str, list[Diagnostic]] = {}
+    for report in reports:
+        models[report.path] = models.get(report.path) or report.models
+        diagnostics.setdefault(report.path, []).extend(report.diagnostics)
+    return [
+        FileReport(path, models[path], merge_diagnostics(diagnostics[path], add_up=False)) for path in sorted(models)
+    ]
+
+
+def merge_diagnostics(diagnostics: Iterable[Diagnostic], add_up: bool) -> list[Diagnostic]:
+    merged: dict[object, Diagnostic] = {}
+    for new in diagnostics:
+        key = new.code, new.op, new.range, new.message if new.code == "not-checked" else None
+        if old := merged.get(key):
+            graver = min(old, new, key=lambda each: (_SEVERITIES.index(each.severity), not each.fixes))
+            count = old.count + new.count if add_up and old.targets == new.targets else max(old.count, new.count)
+            new = replace(graver, count=count, targets=sorted({*old.targets, *new.targets}))
+        merged[key] = new
+    return sorted(merged.values(), key=lambda each: (each.range, each.code, each.op or "", each.message))

@@ -1,0 +1,45 @@
+"""The files that one check reads. Unsaved buffers override the disk."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+from forewarn.project.source import Source, encoding_of
+
+LARGEST_FILE = 2_000_000
+
+
+class Unreadable(Exception):
+    """The message says why."""
+
+
+class Files:
+    def __init__(self, buffers: Mapping[Path, str]) -> None:
+        self.buffers = {path: text.removeprefix("\ufeff") for path, text in buffers.items()}
+        self.read: dict[Path, Source] = {}
+
+    def __getitem__(self, path: Path | str) -> Source:
+        path = Path(path)
+        if path not in self.read:
+            self.read[path] = _source(path, self.text(path))
+        return self.read[path]
+
+    def text(self, path: Path) -> str:
+        """A file's text, without making the check depend on it."""
+        if path in self.buffers:
+            return self.buffers[path]
+        try:
+            if path.stat().st_size > LARGEST_FILE:
+                raise Unreadable(f"it is larger than {LARGEST_FILE // 1_000_000} MB")
+            data = path.read_bytes()
+            return data.decode(encoding_of(data))
+        except OSError as error:
+            raise Unreadable(error.strerror or str(error)) from None
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            raise Unreadable(f"it is not in the encoding that Python would read it in ({error})") from None
+
+
+@functools.lru_cache(maxsize=64)
+def _source(path: Path, text: str) -> Source:
+    """Shared between checks, so that a file that has not changed is not parsed again."""
+    return Source(path, text)

@@ -1,0 +1,113 @@
+"""A file's models: which were checked, and why the others were not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import libcst as cst
+
+from forewarn.examples import models
+from forewarn.examples.outline import outline_of
+from forewarn.facts import Facts
+from forewarn.project.files import Files
+from forewarn.project.source import Source
+from forewarn.report import ExampleKind, Model, Position, Range
+from forewarn.rules import not_checked
+from forewarn.rules.spot import Finding
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Doubt, Ran, Span, Unchecked
+
+_START = Range(Position(1, 1), Position(1, 1))
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    name: str
+    range: Range
+    ran: Ran | None
+    excuse: Unchecked | None
+
+
+class Roster:
+    def __init__(self, source: Source, facts: Facts, files: Files) -> None:
+        self.source = source
+        self.facts = facts
+        self.files = files
+        outline = outline_of(source)
+        entries = []
+        for cls in models.candidates(outline):
+            key = f"{source.path}:{cls.first_line}"
+            if key not in facts.not_models and (key in facts.ran or models.is_certain(cls, outline)):
+                entries.append(Entry(key, cls.name, cls.range, facts.ran.get(key), self._excuse(key)))
+        for key, ran in facts.ran.items():
+            path, _, line = key.rpartition(":")
+            if ran.kind and Path(path) == source.path:
+                entries.append(Entry(key, *self._assigned_at(int(line), ran.kind), ran, None))
+        self.entries = sorted(entries, key=lambda entry: entry.range)
+
+    @property
+    def models(self) -> list[Model]:
+        listed = []
+        for entry in self.entries:
+            model = Model(entry.name, entry.range.start.line, "checked")
+            if entry.ran:
+                model = replace(model, example=cast(ExampleKind, entry.ran.example), inputs=entry.ran.inputs)
+            if entry.excuse:
+                status = "partial" if entry.excuse.started else "skipped"
+                model = replace(model, status=status, reason=not_checked.reason(entry.excuse.doubt))  # type: ignore[arg-type]
+            listed.append(model)
+        return listed
+
+    def findings(self) -> Iterator[Finding]:
+        path, said = self.source.path, set[tuple[str, str]]()
+        for entry in self.entries:
+            if excuse := entry.excuse:
+                said.add((excuse.doubt.kind, excuse.doubt.subject))
+                what = f"{quote(entry.name)} was not {'wholly ' * excuse.started}checked"
+                example = excuse.code or f"{entry.name}(...)(torch.randn(...))"
+                yield not_checked.check(what, excuse.doubt, path, entry.range, self.files, example)
+        known = {entry.key for entry in self.entries}
+        loose = [
+            _unconfirmed(fault.model, fault.doubts[0], fault.stack[0].span)
+            for fault in self.facts.unconfirmed_faults
+            if fault.model not in known and fault.stack
+        ]
+        for each in [*(each for each in self.facts.unchecked if each.model is None), *loose]:
+            if (each.doubt.kind, each.doubt.subject) not in said:
+                span = each.span or each.doubt.span
+                where = self.source.range_of(span) if span and Path(span.path) == path else _START
+                what = "This example was not checked" if each.span else "This file was not wholly checked"
+                yield not_checked.check(what, each.doubt, path, where, self.files)
+
+    def name_of(self, key: str) -> tuple[str, Range]:
+        entry = next((entry for entry in self.entries if entry.key == key), next(iter(self.entries), None))
+        return (entry.name, entry.range) if entry else ("the model", _START)
+
+    def _excuse(self, key: str) -> Unchecked | None:
+        for fault in self.facts.unconfirmed_faults:
+            if fault.model == key:
+                return _unconfirmed(key, fault.doubts[0], fault.stack[0].span if fault.stack else None)
+        if key in self.facts.ran:
+            return None
+        doubted = [
+            Unchecked(key, fault.doubts[-1], True) for fault in self.facts.faults if fault.model == key and fault.doubts
+        ]
+        own = [each for each in self.facts.unchecked if each.model == key]
+        general = [each for each in self.facts.unchecked if each.model is None and each.span is None]
+        excuses = sorted([*own, *doubted, *general], key=lambda each: each.doubt.kind == "no-example")
+        first = excuses[0] if excuses else Unchecked(key, Doubt("no-example", ""))
+        return replace(first, code=next((each.code for each in own if each.code), None))
+
+    def _assigned_at(self, line: int, kind: str) -> tuple[str, Range]:
+        where = self.source.range_of(Span(str(self.source.path), line))
+        for node in self.source.nodes(cst.Assign):
+            if self.source.ranges[node].start.line == line:
+                target = node.targets[0].target
+                return self.source.code(target), self.source.ranges[target]
+        return kind, where
+
+
+def _unconfirmed(key: str | None, doubt: Doubt, span: Span | None) -> Unchecked:
+    return Unchecked(key, replace(doubt, span=span), started=True)

@@ -1,0 +1,40 @@
+"""PyTorch would raise here, because a tensor has the wrong dtype.
+
+## Example
+
+```python
+table = torch.from_numpy(np.ones((8, 4)))
+nn.Linear(4, 2)(table)  # expects float32 but gets float64
+```
+
+NumPy makes float64 unless told otherwise, and layers hold float32. Indices and class labels must be integers.
+"""
+
+from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.wording import one_line
+from forewarn_probe.protocol import Fault
+
+CODE = "dtype-mismatch"
+CASTS = {
+    "float32": "float",
+    "float64": "double",
+    "float16": "half",
+    "bfloat16": "bfloat16",
+    "int64": "long",
+    "bool": "bool",
+}
+_ROLES = {"target": " targets", "index": " indices", "mask": " for its mask", "condition": " for its condition"}
+
+
+def check(fault: Fault, spot: Spot) -> Finding | None:
+    clash = fault.clash
+    if clash is None or clash.kind != "dtype":
+        return None
+    if wanted := clash.details.get("wanted"):
+        role = _ROLES.get(clash.details["role"], "")
+        message = f"{spot.subject()} expects {wanted}{role} but gets {clash.operands[0].dtype}"
+        cast = f"{CASTS[wanted]}()" if wanted in CASTS else f"to(torch.{wanted})"
+        return spot.finding(CODE, message, op=fault.op, hint=f"Convert it with `.{cast}`.")
+    dtypes = " and ".join(dict.fromkeys(operand.dtype for operand in clash.operands)) or "this dtype"
+    message = f"{spot.subject()} cannot take {dtypes}: {one_line(fault.message)}"
+    return spot.finding(CODE, message, op=fault.op, hint="Convert the tensor with `.to(dtype)`.")

@@ -1,0 +1,42 @@
+"""An index or a label whose value is known lies past the end.
+
+## Example
+
+```python
+positions = nn.Embedding(512, 64)
+positions(torch.arange(600))  # has 512 rows but gets index 599
+```
+
+On a GPU this is the "device-side assert" that names no line. An index computed from weights is not known, and is never
+reported.
+"""
+
+from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.wording import count, one_line, quote
+from forewarn_probe.protocol import Fault
+
+CODE = "index-out-of-range"
+
+
+def check(fault: Fault, spot: Spot) -> Finding | None:
+    clash = fault.clash
+    if clash is None or clash.kind != "index":
+        return None
+    index, role = clash.details.get("index"), clash.details.get("role")
+    if clash.expected is None or index is None:
+        message = f"{spot.subject('an index here')} is out of range: {one_line(fault.message)}"
+        return spot.finding(CODE, message, op=fault.op, hint="Indices run from 0 to one less than the size.")
+    size = clash.expected.value
+    hint = f"Indices run from 0 to {size - 1}."
+    if role == "label":
+        message = (
+            f"{spot.subject()} gets label {index} but has scores for only {size} {'class' if size == 1 else 'classes'}"
+        )
+        hint = f"Labels run from 0 to {size - 1}. Give the last layer one output for each class."
+    elif role == "index":
+        message = f"{spot.subject()} has {count(size, 'rows')} but gets index {index}"
+        if index >= size and clash.expected.layer:
+            hint = f"Set {quote(clash.expected.parameter)} to at least {index + 1}, or use smaller indices."
+    else:
+        message = f"index {index} is out of range for dimension {clash.axis} of {spot.named(clash.operands[0], 0)}"
+    return spot.finding(CODE, message, op=fault.op, hint=hint)

@@ -1,0 +1,29 @@
+"""Building or calling the model raises an exception that no other rule covers.
+
+## Example
+
+```python
+class Net(nn.Module):
+    def forward(self, x):
+        return self.head(x)  # AttributeError: 'Net' object has no attribute 'head'
+
+
+Net()(torch.randn(2, 4))
+```
+
+An exception inside a library lands on the nearest line of your own. One that comes from this machine and not from the
+code, such as a missing file or package, is `not-checked` instead.
+"""
+
+from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.wording import one_line
+from forewarn_probe.protocol import Fault
+
+CODE = "model-error"
+
+
+def check(fault: Fault, spot: Spot) -> Finding:
+    reason = one_line(fault.message)
+    raised = f"{fault.error}: {reason}" if reason else fault.error
+    message = f"{spot.subject()} raises {raised}" if spot.layer else raised
+    return spot.finding(CODE, message, op=fault.op, hint="Running the model raises this too.")

@@ -1,0 +1,87 @@
+"""A model, a file or a target was not checked, or not wholly. The message says why, and the hint what to do.
+
+## Example
+
+```python
+import secret_kernels
+
+
+class Net(nn.Module):  # `Net` was not wholly checked: `secret_kernels` is not installed
+    def forward(self, x):
+        return secret_kernels.mix(x)
+
+
+Net()(torch.randn(2, 4))
+```
+
+It is information, so that a model which cannot run here does not fail a build. `--strict` makes it one.
+"""
+
+from pathlib import Path
+
+from forewarn.project.files import Files, Unreadable
+from forewarn.report import Diagnostic, Range, Related
+from forewarn.rules.spot import Finding
+from forewarn.rules.wording import one_line, quote
+from forewarn_probe.protocol import Doubt
+
+CODE = "not-checked"
+_COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
+_KINDS = {
+    "no-example": ("no example calls it", _COMMENT),
+    "example": ("the example raises {text}", "Mend the comment. It is plain Python, run in the file's scope."),
+    "import": ("{code} is not installed", "Install it, or choose the interpreter that has it with `--python`."),
+    "syntax": ("there is a syntax error: {text}", "Mend it."),
+    "unreadable": ("{text}", "Mend the file, or add it to `exclude`."),
+    "failed": ("code that it needs raises {text}", _COMMENT),
+    "file": ("it needs the file {code}, which is not there", _COMMENT),
+    "flag": ("it needs a value for {code}", _COMMENT),
+    "argument": ("it needs a value for {code}", _COMMENT),
+    "unset": ("{code} is set by code that did not run", "Give it a value at the top of the file."),
+    "placeholder": ("it is built with a placeholder for an argument", _COMMENT),
+    "branch": ("it depends on a branch that could not be decided", _COMMENT),
+    "left-out": ("it depends on set-up that could not be run", _COMMENT),
+    "loop": ("it depends on the result of a loop that was not run", _COMMENT),
+    "training": ("it depends on training", _COMMENT),
+    "export": ("it depends on the result of an export", _COMMENT),
+    "refused": ("it would {text}, which a check never does", "Move that out of the model, or give it an example that avoids it."),
+    "exit": ("it calls `sys.exit`", "Raise an exception instead, or give it an example that avoids the exit."),
+    "hardware": ("it needs hardware or a cluster: {text}", "Give its parts examples of their own."),
+    "kernel": ("it needs a custom kernel: {text}", "Build the kernel for this interpreter."),
+    "values": ("it raised after {code} read values that only real weights can give", "Give it a smaller example, which can be run for real."),
+    "too-large": ("{code} needs real values, and the tensor is too large to compute", "Give it a smaller example."),
+    "timeout": ("it did not finish {text}", "Look for an endless loop, or raise `timeout`."),
+    "memory": ("it ran out of memory", "Give it a smaller example, or raise `memory`."),
+    "crash": ("it crashed the interpreter ({text})", "Run the file to see the crash."),
+    "backend": ("the backend failed with {text}", "Try the real export."),
+    "opset": ("the exporter has opsets {text} only", "Choose one of those."),
+    "target": ("this version of Forewarn cannot ask it", "Choose another target."),
+}  # fmt: skip
+
+
+def reason(doubt: Doubt) -> str:
+    return _KINDS[doubt.kind][0].format(text=one_line(doubt.subject), code=quote(doubt.subject))
+
+
+def check(
+    what: str, doubt: Doubt, path: Path, where: Range, files: Files, example: str = "", targets: tuple[str, ...] = ()
+) -> Finding:
+    """`what` is the start of the sentence: "`Net` was not checked"."""
+    diagnostic = Diagnostic(
+        code=CODE,
+        severity="information",
+        targets=list(targets),
+        message=f"{what}: {reason(doubt)}",
+        range=where,
+        related=[each for each in _cause(doubt, files) if (Path(each.path), each.range) != (path, where)],
+        hint=_KINDS[doubt.kind][1].format(example=example or "Net()(torch.randn(2, 3))"),
+    )
+    return Finding(path, diagnostic)
+
+
+def _cause(doubt: Doubt, files: Files) -> list[Related]:
+    try:
+        span = doubt.span
+        return [Related("cause", span.path, "the check stopped here", files[span.path].range_of(span))] if span else []
+    except Unreadable:
+        return []

@@ -1,0 +1,44 @@
+"""Small pieces of the user's language: names, shapes and numbers."""
+
+import re
+from collections.abc import Sequence
+
+from forewarn_probe.protocol import Size
+
+_LONGEST_REASON = 200
+
+
+def quote(code: str) -> str:
+    code = " ".join(code.split())
+    return f"`` {code} ``" if "`" in code else f"`{code}`"
+
+
+def times(lengths: Sequence[int]) -> str:
+    return " × ".join(map(str, lengths))
+
+
+def count(number: int, noun: str) -> str:
+    """`noun` is the plural."""
+    singular = re.sub(r"s\b", "", noun, count=1)
+    return f"{number} {singular if number == 1 else noun}"
+
+
+def either(choices: Sequence[object]) -> str:
+    *first, last = map(str, choices)
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+def explained(size: Size) -> str:
+    """`9216 (64 × 12 × 12)`."""
+    if len(size.parts) < 2 or len(size.parts) > 8:
+        return str(size.value)
+    sign = " + " if size.source == "sum" else " × "
+    return f"{size.value} ({sign.join(str(part.value) for part in size.parts)})"
+
+
+def one_line(message: str) -> str:
+    """The first sentence or so of an exception's message, without its stack, graph or overloads."""
+    lines = [line.strip() for line in message.strip().splitlines() if line.strip()]
+    line = re.sub(r",? but expected one of:$", "", lines[0]) if lines else ""
+    line = re.sub(r"\[enforce fail at [^\]]*\] ?\.? ?| at 0x[0-9a-f]+", "", " ".join(line.split())).rstrip(".")
+    return line if len(line) <= _LONGEST_REASON else line[: _LONGEST_REASON - 1] + "…"

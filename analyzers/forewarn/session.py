@@ -1,0 +1,65 @@
+"""A check from start to end, with cancellation: shapes, then targets."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from forewarn.errors import ForewarnError
+from forewarn.examples.planning import may_hold_models, plan_for
+from forewarn.outcome import Outcome
+from forewarn.probing import Prober
+from forewarn.project.files import Files, Unreadable
+from forewarn.project.settings import Settings
+from forewarn.project.syntax import syntax_error_in
+from forewarn.report import FileReport
+from forewarn.reporting import outcome_of, refusal_of
+from forewarn.runner.interpreter import find_interpreter
+from forewarn.runner.pool import Limits, ProbePool
+from forewarn_probe.protocol import Doubt
+
+
+class Session:
+    """Owns the warm probes, and starts none until a file needs one. Thread-safe."""
+
+    def __init__(self, jobs: int = 1) -> None:
+        self._pool = ProbePool(jobs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def warm(self, settings: Settings) -> None:
+        with suppress(ForewarnError):
+            self._pool.warm(find_interpreter(settings.python))
+
+    def check(
+        self, path: Path, settings: Settings, buffers: Mapping[Path, str] = {}, cancel: threading.Event | None = None
+    ) -> Iterator[Outcome]:
+        """Yield a fuller outcome after each stage. Raises `ForewarnError` or `Cancelled`."""
+        files = Files(buffers)
+        try:
+            source = files[path]
+        except Unreadable as error:
+            yield refusal_of(path, Doubt("unreadable", str(error)), files)
+            return
+        if may_hold_models(source) and (doubt := syntax_error_in(source)):
+            yield refusal_of(path, doubt, files)
+            return
+        plan = plan_for(source, files, settings) if may_hold_models(source) else None
+        if plan is None:
+            yield Outcome([FileReport(str(path), [], [])], {path: source.text})
+            return
+        prober = Prober(
+            self._pool, find_interpreter(settings.python), Limits(settings.timeout, settings.memory), cancel
+        )
+        last = None
+        for facts in prober.stages(plan):
+            if (outcome := outcome_of(source, facts, files, settings)) != last:
+                yield (last := outcome)

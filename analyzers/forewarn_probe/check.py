@@ -1,0 +1,209 @@
+"""One plan, from start to end: comments, then call sites, then the targets."""
+
+from __future__ import annotations
+
+import ast
+import os
+import random
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from forewarn_probe import channel, doubts, targets
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import calls, cuda, faults, layers
+from forewarn_probe.engine.hollow import Hollow
+from forewarn_probe.engine.record import recorder
+from forewarn_probe.loader import modules, relevance, search_path
+from forewarn_probe.loader.blocks import Block
+from forewarn_probe.loader.functions import SlicedCall
+from forewarn_probe.loader.step import Context
+from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import (
+    BUILT_TARGETS,
+    Candidate,
+    Comment,
+    Doubt,
+    Fault,
+    Message,
+    NotAModel,
+    Plan,
+    Ran,
+    ShapesDone,
+    Site,
+    Span,
+    Unchecked,
+    Verdict,
+)
+from forewarn_probe.stand_ins import arguments, exports, packages, training
+
+# A run with real values is tried only where all the tensors together stay below this.
+_AFFORDABLE_BYTES = 1 << 30
+_MOST_TRACES = 3
+
+
+def run(plan: Plan, emit: Callable[[Message], None]) -> None:
+    check = Check(plan, emit)
+    engine = Hollow(None) if plan.real else Hollow()
+    with recorder, engine:
+        check.shapes()
+        emit(ShapesDone(engine.skipped_bytes < _AFFORDABLE_BYTES))
+        check.targets()
+
+
+class Check:
+    def __init__(self, plan: Plan, emit: Callable[[Message], None]) -> None:
+        self.plan = plan
+        self.settled: set[str | None] = set()
+        """The models that need no further example."""
+
+        def listen(message: Message) -> None:
+            if isinstance(message, Ran) or (
+                isinstance(message, Fault) and all(d.kind == "values" for d in message.doubts)
+            ):
+                self.settled.add(message.model)
+            emit(message)
+
+        channel.connect(listen, plan.skip)
+        _prepare_process(plan)
+
+    def key(self, candidate: Candidate) -> str:
+        return f"{self.plan.path}:{candidate.line}"
+
+    def shapes(self) -> None:
+        try:
+            block = modules.open_file(self.plan.path)
+        except BaseException as error:
+            doubt = faults.excuse(error) or Doubt("failed", faults.summary(error))
+            return channel.emit(Unchecked(None, doubt))
+        with calls.examples_from("comment"):
+            for comment in self.plan.comments:
+                self.run_comment(block, comment)
+        for site in self.plan.sites:
+            if site.always or any(self.key(candidate) not in self.settled for candidate in self.plan.candidates):
+                self.run_site(site)
+        for candidate in self.plan.candidates:
+            if self.key(candidate) not in self.settled:
+                self.run_candidate(block, candidate)
+        return None
+
+    def run_comment(self, block: Block, comment: Comment) -> None:
+        span = Span(
+            self.plan.path, comment.line, comment.column, comment.line, comment.column + len(comment.code.encode())
+        )
+        try:
+            body = ast.parse(comment.code).body
+        except SyntaxError as error:
+            return channel.emit(Unchecked(None, Doubt("example", f"SyntaxError: {error.msg}"), span=span))
+        for node in (node for statement in body for node in ast.walk(statement) if hasattr(node, "lineno")):
+            _move(node, comment)
+        # The comment may use torch even where the file imports only parts of it.
+        prelude = ast.parse("import torch").body if block.timeline.now().cell("torch") is None else []
+        timeline = type(block.timeline)(block.timeline.now())
+        for step in Block([*prelude, *body], block.scope, timeline, Context()).steps:
+            step.try_to_run()
+            if step.failure and step.failure != faults.FAULT and step.failure.kind != "loop":
+                inside = step.failure.span is None or (step.failure.span.path, step.failure.span.line) == (
+                    span.path,
+                    span.line,
+                )
+                doubt = (
+                    Doubt("example", step.failure.subject, span)
+                    if inside and step.failure.kind == "failed"
+                    else step.failure
+                )
+                return channel.emit(Unchecked(None, doubt, span=span))
+        return None
+
+    def run_site(self, site: Site) -> None:
+        search_path.enter(site.path, self.plan.root)
+        try:
+            block = modules.open_file(site.path)
+        except (SyntaxError, OSError, ValueError):
+            return
+        if site.line is None:
+            block.explore()
+            return
+        tree = [step.node for step in block.steps]
+        for function in (
+            node for statement in tree for node in ast.walk(statement) if isinstance(node, ast.FunctionDef)
+        ):
+            if function.lineno == site.line and function not in SlicedCall.entered:
+                SlicedCall(relevance.Source(function, block.scope)).explore()
+
+    def run_candidate(self, block: Block, candidate: Candidate) -> None:
+        key = self.key(candidate)
+        try:
+            with doubts.ledger(), channel.working(key):
+                cls = _class_of(block, candidate, key)
+        except Unavailable as error:
+            return channel.emit(Unchecked(key, error.doubt))
+        if cls is not None and not issubclass(cls, nn.Module):
+            return channel.emit(NotAModel(key))
+        return channel.emit(Unchecked(key, Doubt("no-example", "")))
+
+    def targets(self) -> None:
+        traced: list[tuple[str, object]] = []
+        for example in sorted(calls.state.examples, key=lambda example: not example.targets):
+            ours = any(key.rpartition(":")[0] == self.plan.path for key in example.reached)
+            identity = example.key, [place for place, _ in layers.birth_of(example.model).frames], example.targets
+            repeats = [key for key, _ in traced].count(example.key)
+            if not (ours or example.targets) or (example.key, identity) in traced or repeats >= _MOST_TRACES:
+                continue
+            traced.append((example.key, identity))
+            wished = {name: opset for name, opset in example.targets.items() if name in BUILT_TARGETS}
+            named = wished if self.plan.targets is None else dict.fromkeys(self.plan.targets)
+            asked = bool(named) or self.plan.targets is not None
+            for name in named if asked else ["onnx-legacy"]:
+                if name in BUILT_TARGETS:
+                    self.ask(example, name, asked, self.plan.opset or wished.get(name))
+
+    def ask(self, example: calls.Example, target: str, asked: bool, opset: int | None) -> None:
+        try:
+            with doubts.ledger(), channel.working(f"{target} {example.key}"), channel.held():
+                answer = targets.backend(target).ask(example, opset)  # type: ignore[attr-defined]
+        except Unavailable as error:
+            answer = targets.Answer(doubt=error.doubt)
+        except Exception as error:
+            answer = targets.Answer(doubt=Doubt("backend", faults.summary(error)))
+        channel.emit(Verdict(example.key, target, asked, **vars(answer)))
+
+
+def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:
+    view = block.timeline.now()
+    cell = view.cell(candidate.name)
+    # A later class of the same name hides it, and an import or an assignment may too.
+    while cell and key not in layers.user_classes.values():
+        if cell.step.node.lineno <= candidate.line + len(getattr(cell.step.node, "decorator_list", ())) + 8:
+            cell.get()
+        cell = cell.earlier
+    return next((cls for cls, known in layers.user_classes.items() if known == key), None)
+
+
+def _move(node: Any, comment: Comment) -> None:
+    node.lineno = node.end_lineno = comment.line
+    node.col_offset += comment.column
+    node.end_col_offset += comment.column
+
+
+def _prepare_process(plan: Plan) -> None:
+    warnings.simplefilter("ignore")
+    sys.setrecursionlimit(3000)
+    sys.argv = [plan.path]
+    os.chdir(os.path.dirname(plan.path) if os.path.isdir(os.path.dirname(plan.path)) else plan.root or ".")
+    random.seed(0)
+    torch.default_generator.manual_seed(0)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
+    search_path.enter(plan.path, plan.root)
+    modules.install(plan.sources, {site.path for site in plan.sites if site.line is None})
+    cuda.install(is_user_file)
+    calls.install()
+    arguments.install()
+    training.install()
+    for name, stand_in in {**exports.EXAMPLE_CALLS, **exports.UNCHANGED}.items():
+        (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)

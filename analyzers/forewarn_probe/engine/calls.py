@@ -1,0 +1,206 @@
+"""Watches modules being built and called, and keeps the calls that can serve as examples."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import channel, doubts
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.record import Value, leaves, pass_on, running, summary, value_of
+from forewarn_probe.places import Place, numbers_in, receiver, user_frames
+from forewarn_probe.protocol import Doubt, Ran
+
+_TRAIL = "_forewarn_trail"
+# Code that calls one model more often than this is sampling or evaluating, and shows nothing new.
+_MOST_CALLS = 16
+
+_build = nn.Module.__init__
+_call = nn.Module.__call__
+_wrap = nn.Parameter.__new__
+
+
+@dataclass
+class Example:
+    """A call that ran to its end."""
+
+    key: str
+    model: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    kind: str
+    reached: set[str]
+    doubts: list[Doubt]
+    targets: dict[str, int | None] = field(default_factory=dict)
+    """What the project itself does with the model, and at which opset."""
+
+
+@dataclass
+class Visit:
+    """A module's call that an error cut short."""
+
+    module: nn.Module
+    inputs: list[Value]
+
+
+@dataclass
+class _State:
+    kind: str = "call-site"
+    examples: list[Example] = field(default_factory=list)
+    instances: list[nn.Module] = field(default_factory=list)
+    finished: dict[type, tuple[list[str], list[str]]] = field(default_factory=dict)
+    repeats: Counter[int] = field(default_factory=Counter)
+
+
+state = _State()
+
+
+def install() -> None:
+    nn.Module.__init__ = _on_build  # type: ignore[method-assign]
+    nn.Module.__call__ = _on_call
+    nn.Parameter.__new__ = _on_parameter  # type: ignore[method-assign, assignment]
+
+
+@contextmanager
+def examples_from(kind: str) -> Iterator[None]:
+    outer, state.kind = state.kind, kind
+    try:
+        yield
+    finally:
+        state.kind = outer
+
+
+def trail(error: BaseException) -> list[Visit]:
+    """The calls that an error came up through, innermost first."""
+    visits: list[Visit] = vars(error).setdefault(_TRAIL, [])
+    return visits
+
+
+def types_of(tree: object) -> list[str]:
+    return [describe(value_of(tensor)) for tensor in itertools.islice(leaves(tree, Tensor), 16)]
+
+
+def describe(value: Value) -> str:
+    return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+
+
+def keys_run_by(cls: type) -> list[str]:
+    """The user's classes whose code a call of this class runs: not a base whose `forward` it replaces."""
+    forward = getattr(cls, "forward", None)
+    return [
+        layers.user_classes[base]
+        for base in cls.__mro__
+        if base in layers.user_classes and (vars(base).get("forward", forward) is forward or is_abstract(base))
+    ]
+
+
+def is_abstract(cls: type) -> bool:
+    """Whether `forward` is missing, empty, or only raises NotImplementedError."""
+    code = getattr(getattr(cls, "forward", None), "__code__", None)
+    if code is None:
+        return False
+    empty = not code.co_names and not any("FAST" in each.opname for each in dis.get_instructions(code))
+    return empty or code.co_names[:1] == ("NotImplementedError",)
+
+
+def report_ran(module: nn.Module, inputs: list[str], outputs: list[str]) -> None:
+    if keys := keys_run_by(type(module)):
+        for key in keys:
+            channel.emit(Ran(key, state.kind, inputs, outputs))
+    elif next(module.parameters(), None) is not None and (built := layers.model_key(module)):
+        channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__))
+
+
+def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+    _build(self, *args, **kwargs)
+    frames = list(itertools.islice(user_frames(), 16))
+    builders = [frame for frame in frames if frame.f_code.co_name == "__init__" and receiver(frame) is not None]
+    outermost = bool(builders) and receiver(builders[-1]) is self
+    placeholders = outermost and any(map(_is_placeholder, _given(builders[-1])))
+    built = [(Place.of(frame), numbers_in(frame)) for frame in frames]
+    layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders))
+    if type(self) in layers.user_classes:
+        state.instances.append(self)
+        if outermost and not running:
+            channel.turn_to(layers.user_classes[type(self)])
+
+
+def _given(frame: Any) -> Iterator[object]:
+    """The arguments of a constructor, with the fields of any that is a configuration."""
+    code = frame.f_code
+    for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
+        value = frame.f_locals.get(name)
+        yield value
+        if not isinstance(value, (type, nn.Module, Tensor)):
+            yield from (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
+
+
+def _is_placeholder(value: object) -> bool:
+    return value is None or (type(value) is int and value <= 0)
+
+
+def _on_parameter(cls: type[nn.Parameter], data: Any = None, requires_grad: bool = True) -> nn.Parameter:
+    parameter = _wrap(cls, data, requires_grad)
+    pass_on(data, parameter)
+    return parameter
+
+
+def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if running or torch._C._get_tracing_state():
+        return run_module(module, args, kwargs)
+    # A method such as `encode` calls layers, and these are no examples.
+    owned = any(isinstance(receiver(frame), nn.Module) for frame in user_frames())
+    if not owned or module._modules:
+        state.repeats[id(module)] += 1
+        if state.repeats[id(module)] > _MOST_CALLS:
+            raise doubts.Unavailable(Doubt("loop", type(module).__name__))
+    state.finished = {}
+    key = layers.model_key(module)
+    inputs = types_of([args, kwargs])
+    kept = _copied(args), _copied(kwargs)
+    try:
+        with channel.working(key) if key and not owned else nullcontext():
+            result = run_module(module, args, kwargs)
+    finally:
+        for cls, types in state.finished.items():
+            for ran in keys_run_by(cls) if cls is not type(module) else ():
+                channel.emit(Ran(ran, state.kind, *types))
+    if not owned or type(module) in layers.user_classes:
+        report_ran(module, inputs, types_of(result))
+    if key and not owned:
+        reached = {key, *(ran for cls in state.finished for ran in keys_run_by(cls))}
+        state.examples.append(Example(key, module, *kept, state.kind, reached, doubts.current()))
+    return result
+
+
+def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    cls = type(module)
+    first = cls in layers.user_classes and cls not in state.finished and not torch._C._get_tracing_state()
+    inputs = types_of([args, kwargs]) if first else []
+    running.append(module)
+    try:
+        result = _call(module, *args, **kwargs)
+    except BaseException as error:
+        tensors = [] if torch._C._get_tracing_state() else summary(list(leaves([args, kwargs], Tensor)))
+        trail(error).append(Visit(module, tensors))
+        raise
+    finally:
+        running.pop()
+    if first:
+        state.finished.setdefault(cls, (inputs, types_of(result)))
+    return result
+
+
+def _copied(tree: Any) -> Any:
+    """Fresh containers around the same tensors, since a model may pop from a list that it is given."""
+    if type(tree) in (list, tuple):
+        return type(tree)(map(_copied, tree))
+    return {name: _copied(item) for name, item in tree.items()} if type(tree) is dict else tree

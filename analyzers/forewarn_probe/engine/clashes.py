@@ -1,0 +1,300 @@
+"""Works out what disagreed when a layer or an op raised.
+
+Kinds: `features` (a layer's setting against its input), `rank`, `kernel` (the input is too small), `join`,
+`broadcast`, `matmul`, `batch` (a loss's input against its target), `reshape`, `stride`, `divide` (a width and a head
+or group count), `unpack`, `dtype`, `index`, and `shape` for any other complaint about shapes.
+"""
+
+from __future__ import annotations
+
+import dis
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe.engine import layers, sizes
+from forewarn_probe.engine.hollow import is_tainted
+from forewarn_probe.engine.record import Op, Value, failed_call, leaves, value_of
+from forewarn_probe.places import raised_in
+from forewarn_probe.protocol import Clash, Size
+
+_DTYPE = re.compile(
+    r"dtype|data ?type|scalar ?type|not implemented for '|input type \(|can't be cast|bool(ean)? (tensor|mask)"
+    r"|must be long|tensors used as indices|only supports? .*(float|integ)|(long|bool|float|integer|int64) tensor",
+    re.IGNORECASE,
+)
+_INDEX = re.compile(
+    r"index.* out of (range|bounds)|target.* out of bounds|class values must|expected idx", re.IGNORECASE
+)
+_SHAPE = re.compile(
+    r"shape|size|dimension|\bdims?\b|channel|broadcast|divisible|\d-?D\b|too many indices|subscript|matri[xc]|elements"
+    r"|k out of range|features?\b",
+    re.IGNORECASE,
+)
+_TOO_SMALL = re.compile(r"Kernel size can't be greater|[Oo]utput size is too small|Invalid computed output size")
+_LOSSES = {"cross_entropy", "nll_loss"}
+
+
+@dataclass
+class Scene:
+    error: BaseException
+    layer: nn.Module | None
+    """The innermost module, if its code is not the user's own or it is one of torch's layers."""
+    inputs: list[Value]
+    root: nn.Module | None
+
+    def __post_init__(self) -> None:
+        self.message = str(self.error)
+        self.op: Op | None
+        self.op, args, kwargs = failed_call(self.error) or (None, (), {})
+        self.tensors: list[Tensor] = list(leaves([args, kwargs], Tensor))
+        self.values = self.op.operands() if self.op else self.inputs
+
+    def follow(self, value: Value, axis: int) -> Size:
+        return sizes.follow(value, axis, self.root)
+
+    def clash(self, kind: str, values: list[Value], **fields: Any) -> Clash:
+        return Clash(kind, [sizes.operand(value) for value in values[:4]], **fields)
+
+    def between(self, kind: str, left: Value, left_axis: int, right: Value, right_axis: int) -> Clash:
+        expected, got = self.follow(left, left_axis), self.follow(right, right_axis)
+        return self.clash(kind, [left, right], expected=expected, got=got, axis=left_axis % len(left.shape))
+
+
+def diagnose(scene: Scene) -> Clash | None:
+    if scene.op is None and (clash := _in_python(scene)):
+        return clash
+    if scene.op is None and (scene.layer is None or _raised_by_user(scene.error)):
+        return None
+    if isinstance(scene.error, (TypeError, AttributeError, NameError)) and not _DTYPE.search(scene.message):
+        return None
+    if _DTYPE.search(scene.message):
+        return _dtype(scene)
+    if _INDEX.search(scene.message) and "selected index k" not in scene.message:
+        return _index(scene)
+    for explain in (_layer_input, _kernel, _reshape, _join, _product, _loss, _broadcast):
+        if clash := next(explain(scene), None):
+            return clash
+    return scene.clash("shape", scene.values) if _SHAPE.search(scene.message) else None
+
+
+def _raised_by_user(error: BaseException) -> bool:
+    link = error.__traceback__
+    while link and link.tb_next:
+        link = link.tb_next
+    return bool(link) and any(link and frame is link.tb_frame for frame, _ in raised_in(error)[:1])
+
+
+def _in_python(scene: Scene) -> Clash | None:
+    """Complaints about shapes that no op raises."""
+    if type(scene.error).__name__ == "EinopsError":
+        return scene.clash("shape", []) if re.search(r"Shape mismatch|Wrong shape|dimensions", scene.message) else None
+    if "divisible" in scene.message and not _raised_by_user(scene.error):
+        return _divide(scene)
+    unpacking = re.match(r"(?:too many|not enough) values to unpack \(expected (\d+)", scene.message)
+    if unpacking and _raised_by_user(scene.error):
+        frame, place = raised_in(scene.error)[0]
+        earlier = [each for each in dis.get_instructions(place.code) if each.offset < place.instruction]
+        words = [each.argval for each in earlier if each.opname not in ("PRECALL", "CALL", "CALL_METHOD")][-2:]
+        name = words[0][-1] if isinstance(words[0], tuple) else words[0]
+        if words[1] in ("shape", "size") and isinstance(tensor := frame.f_locals.get(name), Tensor):
+            return scene.clash("unpack", [value_of(tensor)], details={"ranks": [int(unpacking[1])], "name": name})
+    return None
+
+
+def _divide(scene: Scene) -> Clash | None:
+    link = scene.error.__traceback__
+    while link and link.tb_next:
+        link = link.tb_next
+    variables = link.tb_frame.f_locals if link else {}
+    module = variables.get("self")
+    for whole, part in (
+        ("embed_dim", "num_heads"),
+        ("in_channels", "groups"),
+        ("out_channels", "groups"),
+        ("num_channels", "num_groups"),
+    ):
+        width, count = variables.get(whole), variables.get(part)
+        if isinstance(module, nn.Module) and type(width) is int and type(count) is int and count and width % count:
+            return Clash("divide", [], sizes.setting(module, part, count), sizes.setting(module, whole, width))
+    return None
+
+
+def _dtype(scene: Scene) -> Clash:
+    values, name = scene.values, scene.op.name if scene.op else ""
+    odd, wanted, role = values[0] if values else None, None, "input"
+    weight = next(scene.layer.parameters(), None) if scene.layer else None
+    if name in _LOSSES and len(values) > 1 and values[0].dtype.is_floating_point and values[1].dtype != torch.int64:
+        odd, wanted, role = values[1], torch.int64, "target"
+    elif name.startswith("embedding") or name == "one_hot":
+        wanted, role = torch.int64, "index"
+    elif name.startswith("masked_") and len(values) > 1 and values[1].dtype != torch.bool:
+        odd, wanted, role = values[1], torch.bool, "mask"
+    elif name == "where" and odd and odd.dtype != torch.bool:
+        wanted, role = torch.bool, "condition"
+    elif "ind" in scene.message.lower() and len(values) > 1 and values[1].dtype != torch.int64:
+        odd, wanted, role = values[1], torch.int64, "index"
+    elif weight is not None and odd and odd.dtype != weight.dtype:
+        wanted = weight.dtype
+    elif odd and (other := next((value for value in values if value.dtype != odd.dtype), None)):
+        if name.startswith(("linear", "conv")) or (other.dtype == torch.get_default_dtype() and name[-1:] != "_"):
+            wanted = other.dtype
+        elif odd.dtype.is_floating_point:
+            odd, wanted, role = other, odd.dtype, "target" if "loss" in name or "entropy" in name else "operand"
+    elif odd and not odd.dtype.is_floating_point and not odd.dtype.is_complex and odd.dtype != torch.bool:
+        wanted = torch.get_default_dtype()
+    if odd is None or wanted is None:
+        return scene.clash("dtype", values)
+    details = {"wanted": str(wanted).removeprefix("torch."), "role": role, "input": _input_behind(odd)}
+    return scene.clash("dtype", [odd], details=details | {"position": values.index(odd)})
+
+
+def _input_behind(value: Value) -> str | None:
+    """The guessed input from which a value has its dtype."""
+    while value.input is None and value.op is not None:
+        source = next((each for each in value.op.operands() if each.dtype == value.dtype), None)
+        if source is None:
+            break
+        value = source
+    return value.input
+
+
+def _index(scene: Scene) -> Clash:
+    name = scene.op.name if scene.op else ""
+    if len(scene.tensors) > 1 and (name in _LOSSES or name == "embedding") and scene.op:
+        at, table, axis = (0, 1, 0) if name == "embedding" else (1, 0, min(1, len(scene.values[0].shape) - 1))
+        limit = scene.follow(scene.values[table], axis)
+        if isinstance(scene.layer, nn.Embedding):
+            limit = sizes.setting(scene.layer, "num_embeddings", limit.value, scene.root)
+        ignored = scene.op.kwargs.get("ignore_index")
+        known = [] if is_tainted(scene.tensors[at]) else scene.tensors[at].flatten().tolist()
+        outside = [index for index in known if not 0 <= index < limit.value and index != ignored]
+        if outside:
+            details = {"index": max(outside, key=abs), "role": "index" if at == 0 else "label", "position": at}
+            return scene.clash("index", [scene.values[at]], expected=limit, details=details)
+    found = re.search(r"index (-?\d+) is out of bounds for dimension (\d+) with size (\d+)", scene.message)
+    if found and scene.values:
+        index, axis, length = map(int, found.groups())
+        shape = scene.values[0].shape
+        axis = axis if shape[axis : axis + 1] == (length,) or length not in shape else shape.index(length)
+        if length in shape:
+            limit = scene.follow(scene.values[0], axis)
+            return scene.clash("index", scene.values[:1], expected=limit, axis=axis, details={"index": index})
+    return scene.clash("index", scene.values)
+
+
+def _layer_input(scene: Scene) -> Iterator[Clash]:
+    if scene.layer is None or not scene.values:
+        return
+    # A subclass may prepare its input first, so the op's own operand counts.
+    value = scene.values[0] if scene.op or not scene.inputs else scene.inputs[0]
+    rank = len(value.shape)
+    if (ranks := layers.ranks_taken(scene.layer)) and rank not in ranks:
+        yield scene.clash("rank", [value], details={"ranks": ranks})
+    port = layers.intake(scene.layer, rank)
+    if port and 0 <= port.axis < rank and value.shape[port.axis] != port.size:
+        expected = sizes.setting(scene.layer, port.parameter, port.size, scene.root)
+        details = {"unit": port.unit, "others": [scene.follow(value, axis) for axis in range(rank)]}
+        got = scene.follow(value, port.axis)
+        yield scene.clash("features", [value], expected=expected, got=got, axis=port.axis, details=details)
+    if isinstance(scene.layer, (nn.RNNBase, nn.RNNCellBase)):
+        for state in scene.inputs[1:]:
+            if state.shape and state.shape[-1] != scene.layer.hidden_size and not getattr(scene.layer, "proj_size", 0):
+                expected = sizes.setting(scene.layer, "hidden_size", scene.layer.hidden_size, scene.root)
+                got, details = scene.follow(state, -1), {"unit": "features in its state"}
+                yield scene.clash("features", [state], expected=expected, got=got, axis=-1, details=details)
+
+
+def _kernel(scene: Scene) -> Iterator[Clash]:
+    if scene.op and scene.values and _TOO_SMALL.search(scene.message):
+        value = scene.values[0]
+        spatial = int(found[1]) if (found := re.search(r"(\d)d", scene.op.name)) else 1
+        kernel = getattr(scene.layer, "kernel_size", None) or scene.op.argument(1, "kernel_size", "weight")
+        kernel = kernel.shape[2:] if isinstance(kernel, Value) else kernel
+        kernel = [kernel] * spatial if isinstance(kernel, int) else list(kernel or ())
+        axis = min(range(len(value.shape))[-spatial:], key=value.shape.__getitem__)
+        expected = (
+            sizes.setting(scene.layer, "kernel_size", max(kernel), scene.root) if scene.layer and kernel else None
+        )
+        details = {"kernel": kernel, "map": list(value.shape[-spatial:])}
+        yield scene.clash(
+            "kernel", [value], expected=expected, got=scene.follow(value, axis), axis=axis, details=details
+        )
+
+
+def _reshape(scene: Scene) -> Iterator[Clash]:
+    if "view size is not compatible" in scene.message:
+        yield scene.clash("stride", scene.values[:1])
+    if scene.values and (
+        found := re.match(r"shape '\[([-\d, ]*)\]' is invalid for input of size (\d+)", scene.message)
+    ):
+        value = scene.values[0]
+        if math.prod(value.shape) == int(found[2]) and scene.op and scene.op.name.startswith(("view", "reshape")):
+            wanted = [int(length) for length in re.findall(r"-?\d+", found[1])]
+            got = Size(int(found[2]), "product", parts=[scene.follow(value, axis) for axis in range(len(value.shape))])
+            yield scene.clash("reshape", [value], got=got, details={"shape": wanted})
+
+
+def _join(scene: Scene) -> Iterator[Clash]:
+    if scene.op and scene.op.name in ("cat", "concat", "concatenate", "stack") and scene.values:
+        first, dim = scene.values[0], scene.op.argument(1, "dim", "axis", default=0)
+        rank = len(first.shape)
+        free = dim % rank if scene.op.name != "stack" and isinstance(dim, int) and -rank <= dim < rank else None
+        for other in scene.values[1:]:
+            if len(other.shape) != rank:
+                yield scene.clash("join", [first, other], details={"along": free})
+            for axis in range(rank):
+                if axis != free and other.shape[axis] != first.shape[axis]:
+                    clash = scene.between("join", first, axis, other, axis)
+                    clash.details.update(along=free, position=scene.values.index(other))
+                    yield clash
+
+
+def _product(scene: Scene) -> Iterator[Clash]:
+    name = scene.op.name if scene.op else ""
+    if len(scene.values) < 2 or not all(value.shape for value in scene.values[:2]):
+        return
+    left, right = scene.values[:2]
+    if name.startswith(("linear", "conv")) and len(right.shape) > 1 and len(left.shape) >= len(right.shape) - 1:
+        axis = len(left.shape) - len(right.shape) + 1
+        weight_axis = 0 if "transpose" in name else 1
+        groups = scene.op.argument(6, "groups", default=1) if scene.op and name != "linear" else 1
+        if groups == 1 and left.shape[axis] != right.shape[weight_axis]:
+            details = {"unit": "features" if name == "linear" else "channels"}
+            expected, got = scene.follow(right, weight_axis), scene.follow(left, axis)
+            yield scene.clash("features", [left], expected=expected, got=got, axis=axis, details=details)
+    if name in ("matmul", "mm", "bmm", "__matmul__", "mv"):
+        inner = -2 if len(right.shape) > 1 else -1
+        if left.shape[-1] != right.shape[inner]:
+            yield scene.between("matmul", left, -1, right, inner)
+
+
+def _loss(scene: Scene) -> Iterator[Clash]:
+    name = scene.op.name if scene.op else ""
+    if len(scene.values) > 1 and (name in _LOSSES or name.startswith("binary_cross_entropy")):
+        scores, target = scene.values[:2]
+        by_index = name in _LOSSES and not target.dtype.is_floating_point
+        axes = [axis for axis in range(len(scores.shape)) if not by_index or axis != min(1, len(scores.shape) - 1)]
+        wanted = [scores.shape[axis] for axis in axes]
+        if wanted != list(target.shape):
+            clash = scene.clash("batch", [scores, target])
+            if len(axes) == len(target.shape):
+                at = next(at for at, length in enumerate(wanted) if length != target.shape[at])
+                clash = scene.between("batch", scores, axes[at], target, at)
+            clash.details["wanted"] = wanted
+            yield clash
+
+
+def _broadcast(scene: Scene) -> Iterator[Clash]:
+    found = re.search(r"size of (?:tensor a|the tensor) \((\d+)\) must match .*?\((\d+)\)", scene.message)
+    lengths = {int(length) for length in found.groups()} if found else set()
+    for at, left in enumerate(scene.values):
+        for right in scene.values[at + 1 :]:
+            for axis in range(-1, -min(len(left.shape), len(right.shape)) - 1, -1):
+                if {left.shape[axis], right.shape[axis]} == lengths:
+                    yield scene.between("broadcast", left, axis, right, axis)

@@ -1,0 +1,177 @@
+"""Turns an exception into facts: a fault of the user's, or a reason why the run could not go on."""
+
+from __future__ import annotations
+
+import re
+from types import FrameType
+
+import torch
+from torch import nn
+
+from forewarn_probe import channel, doubts, guard
+from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine.clashes import Scene, diagnose
+from forewarn_probe.engine.record import failed_call
+from forewarn_probe.places import numbers_in, raised_in, receiver
+from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
+
+FAULT = Doubt("fault", "")
+"""What becomes of a value whose making has been reported as a fault."""
+
+_ATEN_NAMES = {"__add__": "add", "__iadd__": "add_", "__matmul__": "matmul", "__getitem__": "index"}
+# Failures that come from this machine, and not from the code.
+_EXCUSES = (
+    ("memory", re.compile(r"can't allocate memory|not enough memory|Cannot allocate memory|bad_alloc")),
+    (
+        "hardware",
+        re.compile(r"not compiled with|not linked with|No CUDA GPUs|NVIDIA driver|from the '\w+' backend|CUDA_HOME"),
+    ),
+    ("hardware", re.compile(r"process group has not been initialized|RPC has not been initialized|current RPC agent")),
+    ("backend", re.compile(r"INTERNAL ASSERT FAILED")),
+    (
+        "kernel",
+        re.compile(r"_OpNamespace|operator \S+ does not exist|Couldn't load custom C\+\+ ops|Ninja is required"),
+    ),
+)
+
+
+def settle(error: BaseException, expected: bool = False) -> Doubt:
+    """Emit what an error means. Return the doubt for whatever the failed code was to make."""
+    model = model_behind(error)
+    key = layers.model_key(model) if model is not None else None
+    doubt = excuse(error)
+    if doubt is None and not expected and (fault := describe(error)):
+        report(fault, error)
+        return FAULT
+    doubt = doubt or Doubt("failed", summary(error), place_of(error))
+    if key and doubt != FAULT and not expected:
+        channel.emit(Unchecked(key, doubt, started=bool(calls.trail(error))))
+    return doubt
+
+
+def report(fault: Fault, error: BaseException) -> None:
+    channel.emit(fault)
+    if fault.doubts:
+        return
+    visits = calls.trail(error)
+    for visit in visits:
+        if visit is visits[-1] or type(visit.module) in layers.user_classes:
+            calls.report_ran(visit.module, [calls.describe(value) for value in visit.inputs], [])
+    for frame, _ in raised_in(error):
+        if isinstance(owner := receiver(frame), nn.Module) and all(owner is not visit.module for visit in visits):
+            calls.report_ran(owner, [], [])
+
+
+def forget_half_built(error: BaseException) -> None:
+    broken = {id(receiver(frame)) for frame, _ in raised_in(error) if frame.f_code.co_name == "__init__"}
+    calls.state.instances[:] = [module for module in calls.state.instances if id(module) not in broken]
+
+
+def model_behind(error: BaseException) -> nn.Module | None:
+    """The outermost module that was being built or called."""
+    called = [visit.module for visit in calls.trail(error)[-1:]]
+    owners = [owner for frame, _ in raised_in(error) if isinstance(owner := receiver(frame), nn.Module)]
+    inner = {id(visit.module) for visit in calls.trail(error)}
+    return next(iter([owner for owner in owners[-1:] if id(owner) not in inner] + called), None)
+
+
+def excuse(error: BaseException) -> Doubt | None:
+    """Why the error is no evidence against the code, if it is none."""
+    span = place_of(error)
+    link: BaseException | None = error
+    for _ in range(8):
+        if link is None:
+            break
+        if doubt := link.doubt if isinstance(link, doubts.Unavailable) else guard.doubt_about(link):
+            return doubt if doubt.span or doubt == FAULT else Doubt(doubt.kind, doubt.subject, span)
+        if isinstance(link, ImportError):
+            missing = link.name if isinstance(link, ModuleNotFoundError) else None
+            return Doubt("import", missing, span) if missing else Doubt("failed", summary(link), span)
+        if isinstance(link, FileNotFoundError):
+            return Doubt("file", str(link.filename or link), span)
+        link = link.__cause__ or link.__context__
+    if isinstance(error, SystemExit):
+        return Doubt("exit", "", span)
+    if isinstance(error, MemoryError):
+        return Doubt("memory", "", span)
+    if isinstance(error, SyntaxError):
+        return Doubt("syntax", error.msg, Span(error.filename or "", error.lineno or 1))
+    if isinstance(error, (OSError, EOFError)) or not isinstance(error, Exception) or _reads_environment(error):
+        return Doubt("failed", summary(error), span)
+    return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)
+
+
+def _reads_environment(error: BaseException) -> bool:
+    link = error.__traceback__
+    while link and link.tb_next:
+        link = link.tb_next
+    return isinstance(error, KeyError) and link is not None and link.tb_frame.f_globals.get("__name__") == "os"
+
+
+def describe(error: BaseException) -> Fault | None:
+    """The fault, if the error came from building or calling a model, or from an op that refused its tensors."""
+    frames, visits, model = raised_in(error), calls.trail(error), model_behind(error)
+    innermost = visits[0] if visits else None
+    # A module counts as the failing layer unless the user's own code ran inside it, around some other op.
+    if innermost and type(innermost.module) in layers.user_classes and layers.intake(innermost.module, 4) is None:
+        innermost = None
+    owner = receiver(frames[0][0]) if frames else None
+    root = owner if isinstance(owner, nn.Module) else model
+    clash = diagnose(Scene(error, innermost and innermost.module, innermost.inputs if innermost else [], root))
+    if model is None and clash is None and not _misbuilt(error):
+        return None
+    stack = [place.frame(numbers_in(frame)) for frame, place in frames]
+    layer = _called_layer(visits, frames[0][0] if frames else None) if innermost else None
+    found = doubts.current()
+    if model is not None:
+        birth = layers.birth_of(model)
+        found += [doubt for doubt in birth.doubts if doubt not in found]
+        if birth.placeholders and calls.state.kind != "comment" and _smells_of_placeholder(error):
+            found.append(Doubt("placeholder", "", place_of(error)))
+    key = layers.model_key(model) if model is not None else None
+    return Fault(
+        key, type(error).__name__, str(error)[:2000], stack, _op_name(error), layer, clash, found, calls.state.kind
+    )
+
+
+def _misbuilt(error: BaseException) -> bool:
+    """Whether a model's constructor refused its arguments, before it had a frame."""
+    found = re.match(r"([\w.<>]+)\.__init__\(\) ", str(error)) if isinstance(error, TypeError) else None
+    return bool(found) and any(
+        found and cls.__qualname__ == found[1] and issubclass(cls, nn.Module) for cls in layers.user_classes
+    )
+
+
+def _smells_of_placeholder(error: BaseException) -> bool:
+    signs = r"None|negative|-1\b|by zero|greater than zero|positive|\b0\b|index out of range in self"
+    return isinstance(error, AssertionError) or re.search(signs, str(error)) is not None
+
+
+def _called_layer(visits: list[calls.Visit], frame: FrameType | None) -> Layer:
+    leaf = visits[0].module
+    owner = receiver(frame) if frame else None
+    called = leaf
+    for visit in visits[1:]:
+        if visit.module is owner or getattr(type(visit.module).forward, "__code__", None) is (frame and frame.f_code):
+            break
+        called = visit.module
+    path = layers.path_to(leaf, owner)
+    return layers.describe(
+        leaf, f"self{path}" if path is not None else layers.path_to(leaf, called) or "", called is leaf
+    )
+
+
+def _op_name(error: BaseException) -> str | None:
+    if call := failed_call(error):
+        name = _ATEN_NAMES.get(call[0].name, call[0].name.strip("_") if call[0].name.startswith("__") else call[0].name)
+        return f"aten::{name}" if name and hasattr(torch.ops.aten, name) else name or None
+    return None
+
+
+def place_of(error: BaseException) -> Span | None:
+    return next((place.span() for _, place in raised_in(error)), None)
+
+
+def summary(error: BaseException) -> str:
+    text = str(error).strip().partition("\n")[0][:300]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

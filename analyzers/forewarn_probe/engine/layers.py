@@ -1,0 +1,134 @@
+"""What is known of modules: where each was built, and which setting of torch's own layers governs which size."""
+
+from __future__ import annotations
+
+import inspect
+from typing import NamedTuple
+
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.conv import _ConvNd
+
+from forewarn_probe.doubts import Ledger
+from forewarn_probe.places import Place
+from forewarn_probe.protocol import Layer
+
+_MARK = "_forewarn"
+
+user_classes: dict[type, str] = {}
+"""The `path:line` of each class that the user's code has defined."""
+
+
+class Birth(NamedTuple):
+    frames: list[tuple[Place, dict[str, int]]]
+    doubts: Ledger
+    placeholders: bool
+    """Whether a constructor was handed None or -1, which may stand for a value set elsewhere."""
+
+    def __deepcopy__(self, memo: object) -> Birth:
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()
+
+
+def birth_of(module: nn.Module) -> Birth:
+    return module.__dict__.get(_MARK) or Birth([], {}, False)
+
+
+def set_birth(module: nn.Module, birth: Birth) -> None:
+    module.__dict__[_MARK] = birth
+
+
+def model_key(module: nn.Module) -> str | None:
+    """A model goes by its class if that is the user's, and otherwise by the call that built it."""
+    own = next((user_classes[cls] for cls in type(module).__mro__ if cls in user_classes), None)
+    if own or not (frames := birth_of(module).frames):
+        return own
+    span = frames[0][0].span()
+    return f"{span.path}:{span.line}"
+
+
+class Port(NamedTuple):
+    """A setting that fixes the size of one axis."""
+
+    parameter: str
+    size: int
+    axis: int
+    unit: str = "features"
+
+
+def intake(module: nn.Module | None, rank: int) -> Port | None:
+    """What the layer demands of its first input, given that input's rank."""
+    if isinstance(module, nn.Linear):
+        return Port("in_features", module.in_features, rank - 1)
+    if isinstance(module, _ConvNd):
+        return Port("in_channels", module.in_channels, rank - len(module.kernel_size) - 1, "channels")
+    if isinstance(module, _NormBase):
+        unbatched = rank == getattr(module, "_get_no_batch_dim", lambda: None)()
+        return Port("num_features", module.num_features, 0 if unbatched else 1, "channels")
+    if isinstance(module, nn.GroupNorm):
+        return Port("num_channels", module.num_channels, 1, "channels")
+    if isinstance(module, nn.PReLU) and module.num_parameters > 1:
+        return Port("num_parameters", module.num_parameters, 1, "channels")
+    if len(shape := getattr(module, "normalized_shape", ())) == 1 and type(module).__module__.startswith("torch."):
+        return Port("normalized_shape", shape[0], rank - 1)
+    if isinstance(module, (nn.RNNBase, nn.RNNCellBase)):
+        return Port("input_size", module.input_size, rank - 1)
+    if isinstance(module, nn.MultiheadAttention):
+        return Port("embed_dim", module.embed_dim, rank - 1)
+    if isinstance(module, nn.Transformer):
+        return Port("d_model", module.d_model, rank - 1)
+    return None
+
+
+def outlet(module: nn.Module | None, rank: int) -> Port | None:
+    """The size that the layer gives its result, whatever it was handed."""
+    if isinstance(module, (nn.Linear, nn.Bilinear)):
+        return Port("out_features", module.out_features, rank - 1)
+    if isinstance(module, _ConvNd):
+        return Port("out_channels", module.out_channels, rank - len(module.kernel_size) - 1, "channels")
+    if isinstance(module, (nn.Embedding, nn.EmbeddingBag)):
+        return Port("embedding_dim", module.embedding_dim, rank - 1)
+    if isinstance(module, (nn.RNNBase, nn.RNNCellBase)):
+        return Port("hidden_size", module.hidden_size, rank - 1)
+    return None
+
+
+def ranks_taken(module: nn.Module | None) -> list[int]:
+    """The ranks that the layer accepts, or nothing where any will do."""
+    if isinstance(module, _ConvNd):
+        return [len(module.kernel_size) + 1, len(module.kernel_size) + 2]
+    if isinstance(module, (nn.RNNBase, nn.MultiheadAttention)):
+        return [2, 3]
+    if isinstance(module, nn.RNNCellBase):
+        return [1, 2]
+    for rank, batch, instance in (
+        (3, nn.BatchNorm1d, nn.InstanceNorm1d),
+        (4, nn.BatchNorm2d, nn.InstanceNorm2d),
+        (5, nn.BatchNorm3d, nn.InstanceNorm3d),
+    ):
+        if isinstance(module, instance) or (rank == 3 and isinstance(module, batch)):
+            return [rank - 1, rank]
+        if isinstance(module, batch):
+            return [rank]
+    return []
+
+
+def path_to(layer: nn.Module, owner: object) -> str | None:
+    """How code that holds `owner` would spell the layer: `.head[1]`."""
+    if not isinstance(owner, nn.Module) or "_modules" not in vars(owner):
+        return None
+    name = next((name for name, module in owner.named_modules() if module is layer), None)
+    if name is None:
+        return None
+    return "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in name.split(".") if part)
+
+
+def describe(module: nn.Module, name: str = "", direct: bool = True) -> Layer:
+    signature = list(inspect.signature(type(module).__init__).parameters)[1:]
+    if isinstance(module, nn.RNNBase) and signature[:1] == ["args"]:
+        signature = ["input_size", "hidden_size", "num_layers"]
+    settings = {key: value for key, value in vars(module).items() if type(value) is int}
+    built = [place.frame(numbers) for place, numbers in birth_of(module).frames]
+    return Layer(type(module).__name__, name, built, signature, settings, direct)

@@ -1,0 +1,132 @@
+"""Records which op made each tensor, so that a size can be followed back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from forewarn_probe.engine import edges
+from forewarn_probe.places import Place, user_frames
+
+_MARK = "_forewarn"
+
+running: list[nn.Module] = []
+"""The modules whose call is under way, outermost first."""
+
+
+class Value:
+    """What is kept of a tensor: its type and its history, and none of its memory."""
+
+    __slots__ = ("accepted", "dtype", "input", "op", "shape")
+
+    def __init__(self, tensor: Tensor, op: Op | None = None) -> None:
+        self.shape: tuple[int, ...] = () if tensor.is_nested else tuple(tensor.shape)
+        self.dtype = tensor.dtype
+        self.op = op
+        self.input: str | None = None
+        """Its name, if it is a guessed input."""
+        self.accepted: list[Op] = []
+        """The layers' ops that have taken it."""
+
+    def __deepcopy__(self, memo: object) -> Value:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class Op:
+    __slots__ = ("args", "kwargs", "module", "name", "place")
+
+    def __init__(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.name: str = getattr(func, "__name__", "")
+        self.args: list[Any] = [summary(arg) for arg in args]
+        self.kwargs: dict[str, Any] = {name: summary(arg) for name, arg in kwargs.items()}
+        self.module = running[-1] if running else None
+        frame = next(user_frames(), None)
+        self.place = frame and Place.of(frame)
+
+    def argument(self, position: int, *names: str, default: Any = None) -> Any:
+        if position < len(self.args):
+            return self.args[position]
+        return next((self.kwargs[name] for name in names if name in self.kwargs), default)
+
+    def operands(self) -> list[Value]:
+        return list(leaves([self.args, self.kwargs], Value))
+
+
+def leaves(tree: object, kind: type[Any]) -> Iterator[Any]:
+    if isinstance(tree, kind):
+        yield tree
+    elif isinstance(tree, (list, tuple, dict)):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(item, kind)
+
+
+def value_of(tensor: Tensor) -> Value:
+    value: Value | None = tensor.__dict__.get(_MARK)
+    if value is None or value.dtype != tensor.dtype or (not tensor.is_nested and value.shape != tensor.shape):
+        value = tensor.__dict__[_MARK] = Value(tensor)
+    return value
+
+
+def summary(argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return argument if isinstance(argument, nn.parameter.UninitializedTensorMixin) else value_of(argument)
+    return [summary(item) for item in argument] if isinstance(argument, (list, tuple)) else argument
+
+
+def failed_call(error: BaseException) -> tuple[Op, tuple[Any, ...], dict[str, Any]] | None:
+    """The torch function that raised the error, and its live arguments."""
+    return getattr(error, _MARK, None)
+
+
+def pass_on(source: object, tensor: Tensor) -> None:
+    """Give a tensor the history of the one that it was made from outside any op, as a Parameter is."""
+    if isinstance(source, Tensor) and _MARK in source.__dict__:
+        tensor.__dict__[_MARK] = source.__dict__[_MARK]
+
+
+Call = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Recorder(TorchFunctionMode):
+    """The one function mode. `call` is replaced while a model is traced, or run again past a fault."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.call: Call = edges.call
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch._C._get_tracing_state():
+            return self.call(func, args, kwargs)
+        try:
+            result = self.call(func, args, kwargs)
+        except Exception as error:
+            if failed_call(error) is None:
+                setattr(error, _MARK, (Op(func, args, kwargs), args, kwargs))
+            raise
+        if isinstance(result, Tensor):
+            if not args or result is not args[0]:
+                _remember([result], Op(func, args, kwargs))
+        elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
+            _remember([item for item in result if isinstance(item, Tensor)], Op(func, args, kwargs))
+        return result
+
+
+def _remember(results: list[Tensor], op: Op) -> None:
+    if op.module is not None and op.args and type(op.args[0]) is Value:
+        op.args[0].accepted.append(op)
+    for result in results:
+        if not isinstance(result, nn.parameter.UninitializedTensorMixin):
+            result.__dict__[_MARK] = Value(result, op)
+
+
+recorder = Recorder()

@@ -1,0 +1,81 @@
+"""Import statements as steps, one for each name, so that a missing package costs only the names that it binds."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from forewarn_probe import doubts
+from forewarn_probe.loader import search_path
+from forewarn_probe.loader.effects import bound_by
+from forewarn_probe.loader.scope import UNBOUND
+from forewarn_probe.loader.step import Step
+
+
+def one_by_one(node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
+    for alias in node.names:
+        single = (
+            ast.Import([alias]) if isinstance(node, ast.Import) else ast.ImportFrom(node.module, [alias], node.level)
+        )
+        yield ast.copy_location(single, node)
+
+
+class Import(Step):
+    node: ast.Import | ast.ImportFrom
+
+    @property
+    def alias(self) -> ast.alias:
+        return self.node.names[0]
+
+    @property
+    def source(self) -> str:
+        """The module that is imported, or imported from."""
+        return (
+            self.alias.name if isinstance(self.node, ast.Import) else "." * self.node.level + (self.node.module or "")
+        )
+
+    @property
+    def qualified(self) -> str:
+        """The dotted name of what is bound."""
+        if isinstance(self.node, ast.ImportFrom):
+            return f"{self.source}.{self.alias.name}"
+        return self.alias.name if self.alias.asname else bound_by(self.alias)
+
+    def is_the_users(self) -> bool:
+        return self.source.startswith(".") or search_path.is_user_module(self.source.partition(".")[0])
+
+    def is_cheap(self) -> bool:
+        return self.source in sys.modules or self.is_the_users()
+
+    def give(self, name: str) -> Any:
+        if isinstance(self.node, ast.Import) and "." in self.alias.name and not self.alias.asname:
+            # `import a.b` and `import a.c` both bind `a`, which is there even if one of them is missing.
+            self.try_to_run()
+            with suppress(doubts.Unavailable):
+                self.view.get(name)
+            if name in sys.modules:
+                return self.namespace.bound.get(name, sys.modules[name])
+        return super().give(name)
+
+
+class StarImport(Import):
+    """Asked for each name that nothing else binds."""
+
+    def execute(self) -> None:
+        name = importlib.util.resolve_name(self.source, self.scope.module.globals.get("__package__"))
+        importer = self.scope.builtins.get("__import__", builtins.__import__)
+        self.module = importer(name, self.scope.globals, None, ["__name__"])
+
+    def give(self, name: str) -> Any:
+        if name == "*" or name.startswith("__") or (name in vars(builtins) and self.source not in sys.modules):
+            return UNBOUND
+        self.run()
+        exported = getattr(self.module, "__all__", None)
+        if name.startswith("_") if exported is None else name not in exported:
+            return UNBOUND
+        return getattr(self.module, name, UNBOUND)

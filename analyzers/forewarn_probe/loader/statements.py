@@ -1,0 +1,200 @@
+"""The steps for simple statements and definitions."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
+
+from forewarn_probe import doubts
+from forewarn_probe.engine import faults
+from forewarn_probe.loader import relevance
+from forewarn_probe.loader.effects import is_aside, last_name, root_of, sure_calls
+from forewarn_probe.loader.scope import View
+from forewarn_probe.loader.step import Step, route_forward_calls
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, NEEDLESS
+
+if TYPE_CHECKING:
+    from forewarn_probe.loader.functions import SlicedCall
+
+# Settings of the process, which no name leads to.
+_AMBIENT = (
+    "sys.path.", "site.addsitedir", "os.environ.", "os.chdir", "sys.setrecursionlimit", "torch.set_default_",
+    "torch.set_grad_enabled", "torch.manual_seed", "torch.onnx.register_custom_op_symbolic", "torch.library.",
+)  # fmt: skip
+_DEEPEST_CALL = 12
+
+
+def is_ambient(node: ast.stmt, view: View) -> bool:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return relevance.library_name(node.value.func, view).startswith(_AMBIENT)
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AugAssign) else []
+    patched = [
+        target.value if isinstance(target, ast.Subscript) else target
+        for target in targets
+        if not isinstance(target, ast.Name)
+    ]
+    names = [relevance.library_name(target, view) for target in patched]
+    return any(name.startswith(("sys.path", "os.environ", "torch.")) and ".backends." not in name for name in names)
+
+
+class Definition(Step):
+    node: ast.FunctionDef | ast.ClassDef
+
+    def is_cheap(self) -> bool:
+        return True
+
+    def load(self) -> None:
+        # A decorator of the project's own may enter the definition in a registry.
+        for decorator in self.node.decorator_list:
+            name = root_of(decorator)
+            if self.view.cell(name) and not relevance.library_name(ast.Name(name), self.view):
+                self.try_to_run()
+
+    def execute(self) -> None:
+        if isinstance(self.node, ast.FunctionDef):
+            first = min(node.lineno for node in (self.node, *self.node.decorator_list))
+            relevance.definitions[self.scope.path, first] = relevance.Source(self.node, self.scope)
+        # An annotation is not worth an import, and may name a package that is missing.
+        has_fields = isinstance(self.node, ast.ClassDef) and any(
+            isinstance(each, ast.AnnAssign) for each in self.node.body
+        )
+        self.run_code(self.node, 0 if has_fields else __future__.annotations.compiler_flag)
+
+
+class Statement(Step):
+    sliced: SlicedCall | None = None
+
+    @property
+    def call(self) -> ast.Call | None:
+        """The call that the statement consists of, or assigns."""
+        value = getattr(self.node, "value", None) if not isinstance(self.node, ast.AugAssign) else None
+        return value if isinstance(value, ast.Call) else None
+
+    def is_cheap(self) -> bool:
+        return isinstance(self.node, (ast.Assign, ast.AnnAssign)) and not any(relevance.calls_in(self.node))
+
+    def load(self) -> None:
+        if self.call and relevance.library_name(self.call.func, self.view) in EXAMPLE_CALLS:
+            self._excuse_arguments(self.call)
+        if is_ambient(self.node, self.view):
+            self.try_to_run()
+
+    def slice_call(self, even_if_plain: bool = False) -> SlicedCall | None:
+        """The call of a function of the user's, as steps, unless it is better run whole."""
+        from forewarn_probe.loader.functions import SlicedCall
+
+        if self.sliced is None and self.call and self.context.depth < _DEEPEST_CALL:
+            source = relevance.source_of(relevance.defined(self.call.func, self.view))
+            if source and (even_if_plain or not relevance.is_plain(source.node) or isinstance(self.node, ast.Expr)):
+                self.sliced = SlicedCall(source, self, self.call)
+        return self.sliced
+
+    def execute(self) -> None:
+        if self.slice_call() is None:
+            try:
+                return self._run_whole()
+            except BaseException as error:
+                # What stopped the whole function, such as a download, may lie outside its slice.
+                if faults.model_behind(error) is not None or not self.slice_call(even_if_plain=True):
+                    raise
+        assert self.sliced
+        if isinstance(self.node, ast.Expr):
+            return self.sliced.explore()
+        self.namespace["<result>"] = self.sliced.result()
+        result = ast.copy_location(ast.Name("<result>", ast.Load()), self.node)
+        assignment = copy.copy(self.node)
+        assignment.value = result  # type: ignore[attr-defined]
+        return self.run_code(assignment)
+
+    def _run_whole(self) -> None:
+        route_forward_calls(self.node)
+        self.run_code(self.node)
+
+    def _excuse_arguments(self, call: ast.Call) -> None:
+        """An export needs its model and inputs. Its file name, say, may come from a required flag."""
+        for holder in [keyword for keyword in call.keywords if keyword.arg in NEEDLESS]:
+            holder.value = ast.copy_location(ast.Constant(None), holder.value)
+        if (
+            last_name(call.func) == "export"
+            and len(call.args) > 2
+            and "onnx" in relevance.library_name(call.func, self.view)
+        ):
+            call.args[2] = ast.copy_location(ast.Constant(None), call.args[2])
+
+    def give(self, name: str) -> Any:
+        if isinstance(self.node, ast.Expr) and (sliced := self.slice_call()):
+            return sliced.final(name)
+        return super().give(name)
+
+    def alter(self, name: str, value: Any) -> Any:
+        call = self.call if isinstance(self.node, ast.Expr) else None
+        if call and (sliced := self.slice_call()):
+            sliced.apply_to(name)
+            return value
+        on_variable = call and isinstance(call.func, ast.Attribute) and not relevance.library_name(call.func, self.view)
+        passed = call and any(isinstance(each, ast.Name) and each.id == name for each in _arguments(call))
+        if call and (passed or not on_variable) and not self._may_change_argument(call, value):
+            return value
+        return value if call and isinstance(value, ModuleType) else super().alter(name, value)
+
+    def _may_change_argument(self, call: ast.Call, value: Any) -> bool:
+        library = relevance.library_name(call.func, self.view)
+        if last_name(call.func) == "setattr" or library.startswith("torch.nn."):
+            return True
+        if isinstance(value, nn.Module) and not relevance.is_safe(call, self.view):
+            doubts.note(Doubt("left-out", "", self.span))
+        return False
+
+    def explore(self) -> Step | None:
+        if not relevance.concerns_model(self.node, self.view) or isinstance(self.node, (ast.Raise, ast.Delete)):
+            return None
+        if self.call and self._enters_function(self.call) and (sliced := self.slice_call()):
+            sliced.explore()
+            if not isinstance(self.node, ast.Expr) and sliced.returns_model():
+                self.try_to_run()
+        elif self._is_safe(self.node) and not isinstance(self.node, ast.Assert):
+            self.try_to_run()
+            if self.failure and self.failure != faults.FAULT:
+                self._explore_parts(self.call or self.node)
+        else:
+            self._explore_parts(self.node)
+        return None
+
+    def _enters_function(self, call: ast.Call) -> bool:
+        given = any(relevance.concerns_model(argument, self.view) for argument in _arguments(call))
+        return relevance.leads_to_model(call.func, self.view) or (given and not is_aside(call))
+
+    def _is_safe(self, node: ast.AST) -> bool:
+        return all(relevance.is_safe(call, self.view) for call in relevance.calls_in(node))
+
+    def _explore_parts(self, node: ast.AST) -> None:
+        """Take from `losses.append(criterion(model(x), y))` the calls that can be made."""
+        for call in sure_calls(node):
+            if call is self.call and isinstance(self.node, ast.Expr):
+                self._explore_parts(call)
+            else:
+                Statement(ast.copy_location(ast.Expr(call), call), self.scope, self.view, self.context).explore()
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+class Jump(Step):
+    """`return`, `break` or `continue`."""
+
+    def __init__(self, node: ast.stmt, *rest: Any) -> None:
+        super().__init__(node, *rest)
+        value = getattr(node, "value", None) or ast.copy_location(ast.Constant(None), node)
+        target = ast.copy_location(ast.Name("<return>", ast.Store()), node)
+        self.assignment = Statement(ast.copy_location(ast.Assign([target], value), node), *rest)
+
+    def explore(self) -> Step | None:
+        self.assignment.explore()
+        return self

@@ -1,0 +1,88 @@
+"""Which code is the user's, and where in it a frame stands."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from forewarn_probe.protocol import Frame, Span
+
+user_files: set[str] = set()
+is_user_file = user_files.__contains__
+
+
+class Place(NamedTuple):
+    """A position that is cheap to take. Most are never turned into a span."""
+
+    code: CodeType
+    instruction: int
+    line: int
+
+    @classmethod
+    def of(cls, frame: FrameType) -> Place:
+        return cls(frame.f_code, frame.f_lasti, frame.f_lineno)
+
+    def span(self) -> Span:
+        if sys.version_info >= (3, 11):
+            line, end_line, column, end_column = _positions(self.code, self.code.co_filename)[self.instruction // 2]
+            if line:
+                return Span(self.code.co_filename, line, column, end_line, end_column)
+        return Span(self.code.co_filename, self.line)
+
+    def frame(self, numbers: dict[str, int] | None = None) -> Frame:
+        return Frame(self.span(), getattr(self.code, "co_qualname", self.code.co_name), numbers or {})
+
+
+@functools.lru_cache(maxsize=1024)
+def _positions(code: CodeType, _path: str) -> list[tuple[int | None, ...]]:
+    # Code objects from two files can compare equal, so the path is part of the key.
+    return list(code.co_positions())
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The user's running frames, innermost first."""
+    frame = sys._getframe(1).f_back
+    while frame is not None:
+        if frame.f_code.co_filename in user_files:
+            yield frame
+        frame = frame.f_back
+
+
+def raised_in(error: BaseException) -> list[tuple[FrameType, Place]]:
+    """The user's frames that an error passed through, innermost first."""
+    found = []
+    link = error.__traceback__
+    while link is not None:
+        if link.tb_frame.f_code.co_filename in user_files:
+            found.append((link.tb_frame, Place(link.tb_frame.f_code, link.tb_lasti, link.tb_lineno)))
+        link = link.tb_next
+    return found[::-1]
+
+
+def span_of(path: str, node: ast.stmt | ast.expr) -> Span:
+    return Span(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+
+
+def receiver(frame: FrameType) -> object:
+    """The `self` of a method's frame, or of a comprehension within it."""
+    code = frame.f_code
+    if "self" in code.co_varnames[:1] or "self" in code.co_freevars:
+        return frame.f_locals.get("self")
+    return None
+
+
+def numbers_in(frame: FrameType) -> dict[str, int]:
+    """The integers that a function's frame can name: its variables, and their attributes."""
+    numbers = {}
+    variables = frame.f_locals
+    for name, value in variables.items() if frame.f_code.co_name != "<module>" else ():
+        if type(value) is int:
+            numbers[name] = value
+        elif not isinstance(value, (type, type(sys))):
+            fields = value if isinstance(value, dict) and type(value) is not dict else getattr(value, "__dict__", {})
+            numbers.update({f"{name}.{key}": item for key, item in fields.items() if type(item) is int})
+    return numbers

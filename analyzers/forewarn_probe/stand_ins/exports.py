@@ -1,0 +1,113 @@
+"""Calls that export or describe a model. Each is an example: it names a model and its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import calls
+from forewarn_probe.protocol import Doubt
+
+NEEDLESS = {"f", "verbose", "input_names", "output_names", "artifacts_dir", "col_names", "device"}
+"""Arguments that do not bear on the verdict."""
+
+
+class Exported:
+    """The result of an export. It can be called like the model; for anything else the export would have to run."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._model(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("module", "eval"):
+            return lambda: self
+        raise Unavailable(Doubt("export", name))
+
+
+def _call(
+    model: Any, args: Any, kwargs: dict[str, Any] | None, target: str | None = None, opset: Any = None
+) -> Exported:
+    model = model._model if isinstance(model, Exported) else model
+    before = len(calls.state.examples)
+    model(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
+    for example in calls.state.examples[before:] if target else ():
+        example.targets[str(target)] = opset
+    return Exported(model)
+
+
+def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **options: Any) -> Exported:
+    kwargs = options.get("kwargs")
+    if isinstance(args, tuple) and args and isinstance(args[-1], dict) and kwargs is None:
+        args, kwargs = args[:-1], args[-1]
+    dynamo = options.get("dynamo", torch.__version__ >= (2, 9))
+    modes = [(module, module.training) for module in model.modules()] if isinstance(model, nn.Module) else []
+    if modes and not dynamo:
+        model.eval()
+    try:
+        return _call(model, args, kwargs, "onnx" if dynamo else "onnx-legacy", options.get("opset_version"))
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _trace(func: Any, example_inputs: Any = None, *_: Any, **options: Any) -> Exported:
+    inputs = tuple(example_inputs) if isinstance(example_inputs, list) else example_inputs
+    return _call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace")
+
+
+def _export(mod: Any, args: Any = (), kwargs: Any = None, **_: Any) -> Exported:
+    return _call(mod, args, kwargs, "export")
+
+
+def _unchanged(obj: Any, *_: Any, **__: Any) -> Any:
+    return obj
+
+
+def _summary(
+    model: nn.Module, input_size: Any = None, input_data: Any = None, batch: tuple[int, ...] = (), **options: Any
+) -> Exported:
+    if input_data is None and input_size is None:
+        return Exported(model)
+    if input_data is None:
+        shapes = [input_size] if isinstance(input_size[0], int) else input_size
+        dtypes = options.get("dtypes") or [None] * len(shapes)
+        if (axis := options.get("batch_dim")) is not None:
+            shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
+        input_data = [torch.rand(*batch, *shape).to(dtype) for shape, dtype in zip(shapes, dtypes)]
+    if isinstance(input_data, dict):
+        return _call(model, (), input_data)
+    return _call(model, tuple(input_data) if isinstance(input_data, list) else input_data, None)
+
+
+def _torchinfo_summary(model: nn.Module, *args: Any, **options: Any) -> Exported:
+    return _summary(model.eval() if options.get("mode") == "eval" else model, *args[:2], **options)
+
+
+def _torchsummary_summary(model: nn.Module, input_size: Any = None, *_: Any, **options: Any) -> Exported:
+    if isinstance(input_size, torch.Tensor):
+        return _summary(model, input_data=input_size)
+    return _summary(model, input_size, options.get("input_data"), batch=(2,))
+
+
+def _profile(model: nn.Module, inputs: Any, *_: Any, **__: Any) -> Any:
+    _call(model, tuple(inputs), None)
+    raise Unavailable(Doubt("export", "profile"))
+
+
+EXAMPLE_CALLS: dict[str, Callable[..., Any]] = {
+    "torch.onnx.export": _onnx_export,
+    "torch.jit.trace": _trace,
+    "torch.export.export": _export,
+    "torchinfo.summary": _torchinfo_summary,
+    "torchsummary.summary": _torchsummary_summary,
+    "thop.profile": _profile,
+}
+# Scripted code runs as Python in a shape check, where its faults have a place.
+UNCHANGED = dict.fromkeys(("torch.jit.script", "torch.jit.script_method"), _unchanged)

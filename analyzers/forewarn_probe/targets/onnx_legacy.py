@@ -1,0 +1,100 @@
+"""Which ops does the TorchScript-based ONNX exporter refuse?
+
+Its own conversion runs, with each failure recorded and passed over. All use of its private API is in this module.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.onnx import _constants, errors
+from torch.utils._python_dispatch import _disable_current_modes
+
+from forewarn_probe.engine import faults
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.engine.hollow import is_hollow
+from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.targets import Answer
+from forewarn_probe.targets.tracing import Bound, Origins, unanswered
+
+exporter: Any = importlib.import_module(
+    "torch.onnx._internal.torchscript_exporter.utils" if torch.__version__ >= (2, 9) else "torch.onnx.utils"
+)
+_ONNX = torch.onnx.OperatorExportTypes.ONNX
+
+
+def ask(example: Example, opset: int | None) -> Answer:
+    opset = opset or _constants.ONNX_DEFAULT_OPSET
+    if not _constants.ONNX_MIN_OPSET <= opset <= _constants.ONNX_MAX_OPSET:
+        return Answer(opset, doubt=Doubt("opset", f"{_constants.ONNX_MIN_OPSET} to {_constants.ONNX_MAX_OPSET}"))
+    bound, origins = Bound(example), Origins()
+    with _exporting(bound, opset):
+        try:
+            with origins.marking():
+                graph, parameters, _, _ = exporter._create_jit_graph(bound, bound.inputs())
+        except BaseException as error:
+            return unanswered(error, example)
+        failures: dict[tuple[str, int | None], Exception] = {}
+        doubt = None
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), _passing_over(failures, origins):
+            named = exporter._get_named_param_dict(graph, parameters)
+            try:
+                exporter._optimize_graph(graph, _ONNX, params_dict={k: v for k, v in named.items() if not is_hollow(v)})
+            except Exception as error:
+                doubt = None if failures else Doubt("backend", faults.summary(error))
+    refusals = [
+        Refusal(op, origins.stack(index, example.model), *_reason(error), origins.layer(index))
+        for (op, index), error in failures.items()
+    ]
+    return Answer(opset, refusals, doubt=doubt)
+
+
+@contextmanager
+def _exporting(model: torch.nn.Module, opset: int) -> Iterator[None]:
+    getattr(exporter, "_trigger_symbolic_function_registration", lambda: None)()
+    modes = [(module, module.training) for module in model.modules()]
+    exporter.GLOBALS.export_onnx_opset_version = opset
+    exporter.GLOBALS.operator_export_type = _ONNX
+    exporter.GLOBALS.in_onnx_export = True
+    try:
+        with exporter.exporter_context(model, torch.onnx.TrainingMode.EVAL, False):
+            yield
+    finally:
+        exporter.GLOBALS.in_onnx_export = False
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def _passing_over(failures: dict[tuple[str, int | None], Exception], origins: Origins) -> Iterator[None]:
+    convert = exporter._run_symbolic_function
+
+    def convert_or_record(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
+        try:
+            return convert(graph, block, node, inputs, *rest, **options)
+        except Exception as error:
+            failures.setdefault((node.kind(), origins.index_of(node)), error)
+            # None keeps the node as it is, with the types that the trace saw.
+            return None
+
+    exporter._run_symbolic_function = convert_or_record
+    try:
+        yield
+    finally:
+        exporter._run_symbolic_function = convert
+
+
+def _reason(error: Exception) -> tuple[str | None, int | None]:
+    """The exporter's reason without its graph dump, and the first opset that would do."""
+    text = str(error)
+    since = re.search(r"(?:added in|with|try) (?:opset )?version (\d+)", text)
+    if isinstance(error, errors.UnsupportedOperatorError):
+        return None, int(since[1]) if since else None
+    text = re.split(r"\s*(?:\[Caused by|Please feel free|Please try|\n)", text.strip())[0]
+    text = re.sub(r"^Unsupported: ONNX export of (operator )?[\w:.]+,? ?(in opset \d+\.)? ?", "", text)
+    return text.strip(" .") or type(error).__name__, int(since[1]) if since else None

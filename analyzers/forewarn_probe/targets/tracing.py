@@ -1,0 +1,128 @@
+"""Traces a model with TorchScript, and marks each node with the user's frames that made it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import doubts
+from forewarn_probe.engine import faults, layers
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.engine.record import recorder, running
+from forewarn_probe.places import Place, receiver, user_frames
+from forewarn_probe.protocol import Fault, Frame, Layer, Span
+from forewarn_probe.targets import Answer
+
+_TAG = re.compile(r"forewarn(\d+)")
+
+
+class Origin(NamedTuple):
+    places: list[Place]
+    module: nn.Module | None
+    owner: object
+
+
+class Origins:
+    """A node's own source range has no columns, so each op is traced inside a scope that names its origin."""
+
+    def __init__(self) -> None:
+        self.origins: list[Origin] = []
+
+    @contextmanager
+    def marking(self) -> Iterator[None]:
+        call, apply = recorder.call, vars(torch.autograd.Function)["apply"]
+        recorder.call = lambda func, args, kwargs: self._scoped(lambda: call(func, args, kwargs))
+        # A custom Function is one node, made outside any op.
+        torch.autograd.Function.apply = classmethod(  # type: ignore[method-assign, assignment]
+            lambda cls, *args, **kwargs: self._scoped(lambda: apply.__func__(cls, *args, **kwargs))
+        )
+        try:
+            yield
+        finally:
+            recorder.call = call
+            torch.autograd.Function.apply = apply  # type: ignore[method-assign]
+
+    def _scoped(self, action: Callable[[], Any]) -> Any:
+        tracer = torch._C._get_tracing_state()
+        if not tracer:
+            return action()
+        frames = list(user_frames())
+        owner = receiver(frames[0]) if frames else None
+        self.origins.append(Origin([Place.of(frame) for frame in frames], running[-1] if running else None, owner))
+        tracer.push_scope(f"forewarn{len(self.origins) - 1}")
+        try:
+            return action()
+        finally:
+            tracer.pop_scope()
+
+    def index_of(self, node: torch.Node) -> int | None:
+        """A node that a later pass made has no scope, and takes that of a neighbour."""
+        users = [use.user for output in node.outputs() for use in output.uses()]
+        for each in (node, *(value.node() for value in node.inputs()), *users):
+            if tags := _TAG.findall(each.scopeName()):
+                return int(tags[-1])
+        return None
+
+    def stack(self, index: int | None, model: nn.Module) -> list[Frame]:
+        """The user's frames below the model's entry, innermost first."""
+        places = self.origins[index].places if index is not None else []
+        module = self.origins[index].module if index is not None else None
+        return [
+            place.frame() for place in places or [place for place, _ in layers.birth_of(module or model).frames[:1]]
+        ]
+
+    def layer(self, index: int | None) -> Layer | None:
+        origin = self.origins[index] if index is not None else None
+        if origin is None or origin.module is None or type(origin.module) in layers.user_classes:
+            return None
+        path = layers.path_to(origin.module, origin.owner)
+        return layers.describe(origin.module, f"self{path}" if path else "")
+
+
+class Bound(nn.Module):
+    """The model with its other arguments filled in, since a trace takes only tensors, and by position."""
+
+    def __init__(self, example: Example) -> None:
+        super().__init__()
+        self.model = example.model
+        self.arguments = [*example.args, *example.kwargs.values()]
+        self.names = list(example.kwargs)
+        self.free = [at for at, argument in enumerate(self.arguments) if _only_tensors(argument)]
+
+    def inputs(self) -> tuple[Any, ...]:
+        return tuple(self.arguments[at] for at in self.free)
+
+    def forward(self, *inputs: Any) -> Any:
+        arguments = list(self.arguments)
+        for at, value in zip(self.free, inputs):
+            arguments[at] = value
+        split = len(arguments) - len(self.names)
+        return self.model(*arguments[:split], **dict(zip(self.names, arguments[split:])))
+
+
+def _only_tensors(argument: object) -> bool:
+    if isinstance(argument, (list, tuple)):
+        return bool(argument) and all(map(_only_tensors, argument))
+    return isinstance(argument, Tensor)
+
+
+def unanswered(error: BaseException, example: Example) -> Answer:
+    """A capture that raised: the model's fault, or no verdict."""
+    if doubt := faults.excuse(error):
+        return Answer(doubt=doubt)
+    if guessed := doubts.current():
+        return Answer(doubt=guessed[0])
+    stack = [place.frame() for _, place in faults.raised_in(error)] or _entry(example.model)
+    return Answer(failure=Fault(example.key, type(error).__name__, str(error)[:2000], stack))
+
+
+def _entry(model: nn.Module) -> list[Frame]:
+    code = getattr(type(model).forward, "__code__", None)
+    if code and type(model) in layers.user_classes:
+        return [Frame(Span(code.co_filename, code.co_firstlineno), "forward")]
+    return [place.frame() for place, _ in layers.birth_of(model).frames[:1]]

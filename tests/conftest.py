@@ -1,0 +1,18 @@
+import pytest
+
+pytest.register_assert_rewrite("programs")
+
+from forewarn.session import Session  # noqa: E402
+from programs import Project  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def warm_session():
+    with Session() as session:
+        yield session
+
+
+@pytest.fixture
+def project(tmp_path, warm_session):
+    (tmp_path / ".git").mkdir()
+    return Project(tmp_path, warm_session)

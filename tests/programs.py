@@ -1,0 +1,79 @@
+"""Checks short programs whose findings are written in them, as comments under their lines:
+
+    return self.fc(x)
+    #      ^^^^^^^^^^ shape-mismatch: `self.fc` expects 12 features but gets 16
+
+A count follows the code, as in `unsupported-op x3`. Without a message, any will do. A finding that no comment
+expects fails the test. `cause` marks the first cause of some finding.
+"""
+
+import re
+import textwrap
+
+from forewarn.merge import merge
+from forewarn.project.settings import load_settings
+
+PRELUDE = "import numpy as np, torch, torch.nn as nn, torch.nn.functional as F\n"
+_MARK = re.compile(r"\s*#\s*(\^+) ([\w-]+)(?: x(\d+))?(?:: (.*))?$")
+
+
+class Project:
+    def __init__(self, folder, session):
+        self.folder = folder
+        self.session = session
+        self.texts = {}
+
+    def write(self, name, text):
+        """A Python file gets the usual imports on its first line."""
+        text = textwrap.dedent(text).removeprefix("\n")
+        self.texts[name] = PRELUDE + text if name.endswith(".py") else text
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(self.texts[name], encoding="utf-8")
+        return path
+
+    def outcome(self, name="model.py", buffers=None, **overrides):
+        path = self.folder / name
+        settings = load_settings(self.folder, overrides)
+        return list(self.session.check(path, settings, buffers or {}))[-1]
+
+    def check(self, text, name="model.py", **overrides):
+        """Check the file against the comments in all files, and return its report."""
+        self.write(name, text)
+        before = sorted(self.folder.rglob("*"))
+        outcome = self.outcome(name, **overrides)
+        assert sorted(self.folder.rglob("*")) == before
+        self._compare(merge(outcome.files))
+        return outcome.files[0]
+
+    def _compare(self, reports):
+        marks = dict(mark for name in self.texts for mark in self._marks(name))
+        expected = {key: value for key, value in marks.items() if key[-1] != "cause"}
+        found, causes = {}, set()
+        for report in reports:
+            for each in report.diagnostics:
+                key = (*_place(report.path, each.range), each.code)
+                pinned = expected.get(key, (1, ""))[1] is not None
+                found[key] = (each.count, each.message if pinned else None)
+                causes |= {(*_place(c.path, c.range), "cause") for c in each.related[:1] if c.role == "cause"}
+        assert found == expected
+        assert marks.keys() - expected.keys() <= causes
+
+    def _marks(self, name):
+        marked = 0
+        for number, line in enumerate(self.texts[name].split("\n"), 1):
+            if mark := _MARK.match(line):
+                place = (str(self.folder / name), marked, mark.start(1) + 1, mark.end(1) + 1, mark[2])
+                yield place, (int(mark[3] or 1), mark[4])
+            else:
+                marked = number
+
+
+def _place(path, where):
+    """A range over several lines is marked by its first character."""
+    end = where.end.column if where.end.line == where.start.line else where.start.column + 1
+    return path, where.start.line, where.start.column, end
+
+
+def statuses(report):
+    return {model.name: (model.status, model.example) for model in report.models}

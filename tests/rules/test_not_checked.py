@@ -1,0 +1,99 @@
+import pytest
+
+from programs import statuses
+
+SOUND = """
+        class Sound(nn.Module):
+            def forward(self, x):
+                return x.view(7)
+                #      ^^^^^^^^^ shape-mismatch
+"""
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ("import absent_package", "`absent_package` is not installed"),
+        ("while True: pass", "it did not finish in 2 s"),
+        ("import sys; sys.exit(3)", "it calls `sys.exit`"),
+        ("import os; os._exit(3)", "it crashed the interpreter"),
+        ("import ctypes; ctypes.string_at(0)", "it crashed the interpreter"),
+        ("hoard = [b'x' * 10**8 for _ in range(100)]", "it ran out of memory"),
+        ("bytes(10**15)", "it ran out of memory"),
+        ("open('log.txt', 'w')", "it would write `log.txt`, which a check never does"),
+        ("torch.save(x, 'x.pt')", "it would write `x.pt`, which a check never does"),
+        ("open('absent.txt')", "it needs the file `absent.txt`, which is not there"),
+        ("input()", "code that it needs raises EOFError"),
+    ],
+)
+def test_trouble_costs_one_model_one_line(project, trouble, reason):
+    report = project.check(
+        f"""
+        class Troubled(nn.Module):
+        #     ^^^^^^^^ not-checked
+            def forward(self, x):
+                {trouble}
+                return x
+        {SOUND}
+        Troubled()(torch.rand(2))
+        Sound()(torch.rand(2))
+        """,
+        timeout=2,
+        memory=500,
+    )
+    troubled, sound = report.models
+    assert troubled.status != "checked"
+    assert troubled.reason.startswith(reason)
+    assert sound.status == "checked"
+    assert report.diagnostics[0].hint
+
+
+def test_a_syntax_error(project):
+    project.check("""
+        class Net(nn.Module):
+            def forward(self, x)
+        #   ^^^^^^^^^^^^^^^^^^^^ not-checked: This file was not checked: there is a syntax error: expected ':'
+                return x
+    """)
+
+
+def test_a_broken_comment(project):
+    project.check("""
+        # forewarn: Nett()(torch.rand(2))
+        #           ^^^^^^^^^^^^^^^^^^^^^ not-checked: This example was not checked: the example raises NameError: name 'Nett' is not defined
+        # forewarn: Net(
+        #           ^^^^ not-checked: This example was not checked: the example raises SyntaxError: '(' was never closed
+    """)
+
+
+def test_a_missing_base_class(project):
+    report = project.check("""
+        from absent_package import Base
+
+        class Net(Base):
+        #     ^^^ not-checked: `Net` was not checked: `absent_package` is not installed
+            def forward(self, x):
+                return x
+    """)
+    assert statuses(report) == {"Net": ("skipped", None)}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"import torch\nx = '\xe9'\n", b"import torch\n" + b"# padding\n" * 300_000, b"import torch\nx = " + b"(" * 5000],
+    ids=["undecodable", "too large", "too deep"],
+)
+def test_a_file_that_cannot_be_read(project, data):
+    (project.folder / "model.py").write_bytes(data)
+    [report] = project.outcome().files
+    assert [each.code for each in report.diagnostics] == ["not-checked"]
+
+
+def test_findings_can_be_ignored(project):
+    project.check("""
+        torch.rand(3).view(2)  # forewarn: ignore[shape-mismatch]
+        torch.rand(3).view(2)  # forewarn: ignore
+        y = torch.rand(3).view(2)  # forewarn: ignore[unsupported-op]
+        #   ^^^^^^^^^^^^^^^^^^^^^ shape-mismatch
+    """)
+    assert project.outcome(ignore=["shape-mismatch"]).files[0].diagnostics == []
