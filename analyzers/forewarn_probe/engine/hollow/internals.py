@@ -53,13 +53,17 @@ def record_convolution(mode: TorchDispatchMode, args: Any) -> Any:
 @contextmanager
 def untraced() -> Iterator[None]:
     state = tracing_state()
-    _C._set_tracing_state(None)
+    _set_tracing_state(None)
     try:
         yield
     finally:
-        # Under an op that it does not record, the tracer is on but its key is excluded, and it would refuse.
-        with _C._SetExcludeDispatchKeyGuard(_C._dispatch_key_parse("Tracer"), False):
-            _C._set_tracing_state(state)
+        _set_tracing_state(state)
+
+
+def _set_tracing_state(state: Any) -> None:
+    # Under an op that it does not record, the tracer is on but its key is excluded, and it would refuse.
+    with _C._SetExcludeDispatchKeyGuard(_C._dispatch_key_parse("Tracer"), False):
+        _C._set_tracing_state(state)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ _COMPARES_SIZES = re.compile(
     r"|^(uniform|normal|bernoulli|multinomial|random)"
 )
 # Kinds of kernel that take on trust that their sizes fit together, and would run off the end of a miniature.
-_TRUSTS_SIZES = re.compile(r"backward|mkldnn|rnn|lstm|grouped|scaled_mm|pack|ctc|fft|native_multi_head|transformer")
+_TRUSTS_SIZES = re.compile(r"backward|mkldnn|rnn|lstm|grouped|scaled_mm|pack|ctc|native_multi_head|transformer")
 Scale = Callable[[int], int]
 
 

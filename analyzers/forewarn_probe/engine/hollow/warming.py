@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-
 import torch
 from torch import nn
 
@@ -18,6 +16,3 @@ def warm_up() -> None:
         encoded = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)(tokens)
         torch.cat([encoded, tokens], 1).softmax(-1).mean()
     export_memo()  # A child hands back only what it learns itself.
-    # Or a full collection in a child walks, and so copies, all that was just imported.
-    gc.collect()
-    gc.freeze()
