@@ -44,6 +44,9 @@ class Session:
     ) -> Iterator[Outcome]:
         """Yield a fuller outcome after each stage. Raises `ForewarnError` or `Cancelled`."""
         files = Files(buffers)
+        if path.suffix in (".ipynb", ".pt", ".pth", ".pt2"):
+            yield refusal_of(path, Doubt("format", path.suffix), files)
+            return
         try:
             source = files[path]
         except Unreadable as error:

@@ -41,7 +41,7 @@ def _checker() -> Work:
     from forewarn_probe.engine import hollow
     from forewarn_probe.process.child import Work
 
-    return Work(run, hollow.warm_up, hollow.export_memo, hollow.import_memo)
+    return Work(run, hollow.warm_up, hollow.export_memo, hollow.import_memo, hollow.warm_up)
 
 
 if __name__ == "__main__":

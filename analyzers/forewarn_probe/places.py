@@ -47,7 +47,8 @@ def user_frames() -> Iterator[FrameType]:
     """The user's running frames, innermost first."""
     frame = sys._getframe(1).f_back
     while frame is not None:
-        if frame.f_code.co_filename in user_files:
+        # Only sliced code has builtins of its own, and asking for a frame's code wakes the guard's audit hook.
+        if type(frame.f_builtins) is not dict and frame.f_code.co_filename in user_files:
             yield frame
         frame = frame.f_back
 

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from programs import statuses
+from programs import Project, statuses
+
+from forewarn.session import Session
 
 LARGE = json.loads((Path(__file__).parents[1] / "engine" / "large.json").read_text())
 
@@ -144,3 +146,24 @@ def test_an_error_after_a_guess_in_a_model_too_large_to_run_is_not_checked(proje
     """)
     assert report.models[0].status == "partial"
     assert "only real weights" in report.models[0].reason
+
+
+def test_a_cold_probe_stays_weightless_and_can_import_dynamo(tmp_path):
+    with Session() as cold:
+        report = Project(tmp_path, cold).check(
+            """
+            class Net(nn.Module):
+                def __init__(self):
+                    super().__init__()
+                    self.norm = nn.BatchNorm2d(64)
+
+                def forward(self, x):
+                    x = self.norm(x).relu()
+                    self.optimizer = torch.optim.SGD(self.parameters(), lr=1)
+                    return x + x
+
+            Net()(torch.rand(64, 64, 512, 512))
+            """,
+            memory=600,
+        )
+    assert statuses(report) == {"Net": ("checked", "call-site")}

@@ -125,7 +125,7 @@ def test_a_refusal_that_is_caught_is_still_noted(attempt):
     [
         "open('kept').read(); open(os.devnull, 'w').write('x')",
         "os.makedirs('empty', exist_ok=True); pathlib.Path('empty').mkdir(parents=True, exist_ok=True)",
-        "with tempfile.TemporaryDirectory() as d: os.mkdir(d + '/a'); shutil.copy2('kept', d); shutil.move(d + '/kept', d + '/a')",  # noqa: E501
+        "with tempfile.TemporaryDirectory() as d: os.mkdir(d + '/a'); shutil.copy2('kept', d); shutil.move(d + '/kept', d + '/a')",
         "tempfile.TemporaryFile().write(b'x'); tempfile.NamedTemporaryFile().close()",
         "path = tempfile.mktemp(); torch.save(torch.ones(1), path); torch.load(path, mmap=True)",
         "path = tempfile.mktemp(); torch.jit.script(torch.nn.ReLU()).save(path); torch.jit.load(path)",

@@ -18,11 +18,8 @@ def examples_in(source: Source) -> list[Comment]:
 
 def is_ignored(source: Source, code: str, lines: range) -> bool:
     """Whether a comment on one of the lines names the code, or names none."""
-    for each in _directives(source):
-        if each.line in lines and (found := _IGNORE.match(each.code)):
-            if found[1] is None or code in map(str.strip, found[1].split(",")):
-                return True
-    return False
+    found = filter(None, (_IGNORE.match(each.code) for each in _directives(source) if each.line in lines))
+    return any(each[1] is None or code in map(str.strip, each[1].split(",")) for each in found)
 
 
 def _directives(source: Source) -> Iterator[Comment]:

@@ -27,6 +27,7 @@ from forewarn_probe.protocol import Doubt
 
 CODE = "not-checked"
 _COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
+_SMALLER = "Give it a smaller example, which can be run for real."
 _KINDS = {
     "no-example": ("no example calls it", _COMMENT),
     "example": ("the example raises {text}", "Mend the comment. It is plain Python, run in the file's scope."),
@@ -44,17 +45,18 @@ _KINDS = {
     "loop": ("it depends on the result of a loop that was not run", _COMMENT),
     "training": ("it depends on training", _COMMENT),
     "export": ("it depends on the result of an export", _COMMENT),
-    "refused": ("it would {text}, which a check never does", "Move that out of the model, or give it an example that avoids it."),
+    "refused": ("it would {text}, which a check never does", "Move that out of the model."),
     "exit": ("it calls `sys.exit`", "Raise an exception instead, or give it an example that avoids the exit."),
     "hardware": ("it needs hardware or a cluster: {text}", "Give its parts examples of their own."),
     "kernel": ("it needs a custom kernel: {text}", "Build the kernel for this interpreter."),
-    "values": ("it raised after {code} read values that only real weights can give", "Give it a smaller example, which can be run for real."),
-    "too-large": ("{code} needs real values, and the tensor is too large to compute", "Give it a smaller example."),
+    "values": ("it raised after reading values that only real weights can give", _SMALLER),
+    "too-large": ("{code} needs real values, and the tensor is too large to compute", _SMALLER),
     "timeout": ("it did not finish {text}", "Look for an endless loop, or raise `timeout`."),
     "memory": ("it ran out of memory", "Give it a smaller example, or raise `memory`."),
     "crash": ("it crashed the interpreter ({text})", "Run the file to see the crash."),
     "backend": ("the backend failed with {text}", "Try the real export."),
     "opset": ("the exporter has opsets {text} only", "Choose one of those."),
+    "format": ("this version of Forewarn reads only Python files", "Move the model into a `.py` file."),
     "target": ("this version of Forewarn cannot ask it", "Choose another target."),
 }  # fmt: skip
 

@@ -8,8 +8,8 @@ class Decoder(nn.Module):
         return F.max_unpool2d(x, where, 2)  # The legacy ONNX exporter cannot convert `max_unpool2d` at opset 20
 ```
 
-Every such op is listed in one check, once for each place in the source. It is an error where the project or a flag names
-the target, and information where the target ran by default. `targets = []` turns the default off.
+Every such op is listed in one check, once for each place in the source. It is an error where the project or a flag
+names the target, and information where the target ran by default. `targets = []` turns the default off.
 """
 
 from collections import Counter

@@ -22,6 +22,7 @@ from forewarn_probe.protocol import Doubt, Ran
 _TRAIL = "_forewarn_trail"
 # Code that calls one model more often than this is sampling or evaluating, and shows nothing new.
 _MOST_CALLS = 16
+_MOST_NAMED_FRAMES = 3
 
 _build = nn.Module.__init__
 _call = nn.Module.__call__
@@ -64,8 +65,8 @@ state = _State()
 
 
 def install() -> None:
-    nn.Module.__init__ = _on_build  # type: ignore[method-assign]
-    nn.Module.__call__ = _on_call
+    nn.Module.__init__ = _on_build  # type: ignore[method-assign, assignment]
+    nn.Module.__call__ = _on_call  # type: ignore[method-assign]
     nn.Parameter.__new__ = _on_parameter  # type: ignore[method-assign, assignment]
 
 
@@ -122,10 +123,12 @@ def report_ran(module: nn.Module, inputs: list[str], outputs: list[str]) -> None
 def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     _build(self, *args, **kwargs)
     frames = list(itertools.islice(user_frames(), 16))
-    builders = [frame for frame in frames if frame.f_code.co_name == "__init__" and receiver(frame) is not None]
+    places = [Place.of(frame) for frame in frames]
+    builders = [frame for frame, place in zip(frames, places) if place.code.co_name == "__init__"]
     outermost = bool(builders) and receiver(builders[-1]) is self
     placeholders = outermost and any(map(_is_placeholder, _given(builders[-1])))
-    built = [(Place.of(frame), numbers_in(frame)) for frame in frames]
+    named = _MOST_NAMED_FRAMES if isinstance(self, layers.SIZED) else 0
+    built = [(place, numbers_in(frames[at]) if at < named else {}) for at, place in enumerate(places)]
     layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders))
     if type(self) in layers.user_classes:
         state.instances.append(self)

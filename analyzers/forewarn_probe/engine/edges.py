@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from forewarn_probe.engine.cuda import placement, precision
-from forewarn_probe.engine.hollow import composites, fallback, reads
+from forewarn_probe.engine.hollow import composites, fallback, initialisers, reads
 
 _HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
     **placement.HANDLERS,
     **reads.HANDLERS,
     **composites.HANDLERS,
+    **initialisers.HANDLERS,
 }
 
 

@@ -117,7 +117,7 @@ def describe(error: BaseException) -> Fault | None:
         innermost = None
     owner = receiver(frames[0][0]) if frames else None
     root = owner if isinstance(owner, nn.Module) else model
-    clash = diagnose(Scene(error, innermost and innermost.module, innermost.inputs if innermost else [], root))
+    clash = diagnose(Scene(error, innermost.module if innermost else None, innermost.inputs if innermost else [], root))
     if model is None and clash is None and not _misbuilt(error):
         return None
     stack = [place.frame(numbers_in(frame)) for frame, place in frames]

@@ -15,6 +15,12 @@ from forewarn_probe.protocol import Layer
 
 _MARK = "_forewarn"
 
+SIZED = (
+    nn.Linear, nn.Bilinear, _ConvNd, _NormBase, nn.GroupNorm, nn.LayerNorm, nn.PReLU, nn.RNNBase, nn.RNNCellBase,
+    nn.MultiheadAttention, nn.Transformer, nn.Embedding, nn.EmbeddingBag,
+)  # fmt: skip
+"""The layers whose settings fix a size."""
+
 user_classes: dict[type, str] = {}
 """The `path:line` of each class that the user's code has defined."""
 
@@ -71,7 +77,8 @@ def intake(module: nn.Module | None, rank: int) -> Port | None:
         return Port("num_channels", module.num_channels, 1, "channels")
     if isinstance(module, nn.PReLU) and module.num_parameters > 1:
         return Port("num_parameters", module.num_parameters, 1, "channels")
-    if len(shape := getattr(module, "normalized_shape", ())) == 1 and type(module).__module__.startswith("torch."):
+    shape: tuple[int, ...] = getattr(module, "normalized_shape", ())
+    if isinstance(shape, tuple) and len(shape) == 1 and type(module).__module__.startswith("torch."):
         return Port("normalized_shape", shape[0], rank - 1)
     if isinstance(module, (nn.RNNBase, nn.RNNCellBase)):
         return Port("input_size", module.input_size, rank - 1)

@@ -13,6 +13,7 @@ from forewarn_probe.engine import edges
 from forewarn_probe.places import Place, user_frames
 
 _MARK = "_forewarn"
+_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 running: list[nn.Module] = []
 """The modules whose call is under way, outermost first."""
@@ -76,7 +77,7 @@ def value_of(tensor: Tensor) -> Value:
 
 def summary(argument: Any) -> Any:
     if isinstance(argument, Tensor):
-        return argument if isinstance(argument, nn.parameter.UninitializedTensorMixin) else value_of(argument)
+        return argument if isinstance(argument, _LAZY) else value_of(argument)
     return [summary(item) for item in argument] if isinstance(argument, (list, tuple)) else argument
 
 
@@ -125,7 +126,7 @@ def _remember(results: list[Tensor], op: Op) -> None:
     if op.module is not None and op.args and type(op.args[0]) is Value:
         op.args[0].accepted.append(op)
     for result in results:
-        if not isinstance(result, nn.parameter.UninitializedTensorMixin):
+        if not isinstance(result, _LAZY):
             result.__dict__[_MARK] = Value(result, op)
 
 

@@ -257,7 +257,8 @@ class Loop(Compound):
         """Each item is a value, or the doubt that stands for it."""
         if isinstance(self.node, ast.While):
             return [None]
-        part, items = self.part(self.node.iter), []
+        part = self.part(self.node.iter)
+        items: list[Any] = []
 
         def take() -> None:
             source = part.give()

@@ -31,7 +31,7 @@ from forewarn_probe.loader.step import FORWARD, Context, forward_of
 from forewarn_probe.protocol import Read
 from forewarn_probe.stand_ins import packages
 
-_variables = ModuleType.__dict__["__dict__"].__get__
+_variables = vars(ModuleType)["__dict__"].__get__
 _sources: dict[str, str] = {}
 _scripts: set[str] = set()
 _loaded: dict[str, SlicedModule] = {}
@@ -126,6 +126,9 @@ class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
+        package = sys.modules.get(name.partition(".")[0])
+        if getattr(package, "__file__", None) and not isinstance(package, SlicedModule):
+            return None  # A library stays one, even where its checkout lies inside the project.
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if (

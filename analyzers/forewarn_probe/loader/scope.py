@@ -193,7 +193,7 @@ class Scope:
         """The names that some function of this module declares global."""
         self.is_script = False
         """Whether its main block counts."""
-        self.flags = module.flags if module else 0
+        self.flags: int = module.flags if module else 0
         self._running: list[Namespace] = []
         self._guests: list[Namespace] = []
 

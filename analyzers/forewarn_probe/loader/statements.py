@@ -58,7 +58,7 @@ class Definition(Step):
 
     def execute(self) -> None:
         if isinstance(self.node, ast.FunctionDef):
-            first = min(node.lineno for node in (self.node, *self.node.decorator_list))
+            first = min([self.node.lineno, *(node.lineno for node in self.node.decorator_list)])
             relevance.definitions[self.scope.path, first] = relevance.Source(self.node, self.scope)
         # An annotation is not worth an import, and may name a package that is missing.
         has_fields = isinstance(self.node, ast.ClassDef) and any(

@@ -13,6 +13,7 @@ from torch import nn
 from forewarn_probe import channel, doubts
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, faults
+from forewarn_probe.engine.record import running
 from forewarn_probe.loader.scope import UNBOUND, Namespace, Scope, View
 from forewarn_probe.places import span_of
 from forewarn_probe.protocol import Doubt, Span
@@ -117,7 +118,7 @@ class Step:
             stack.enter_context(channel.working(f"{self.scope.path}:{self.node.lineno}:{self.node.col_offset}"))
             for manager in self.context.managers:
                 stack.enter_context(manager())
-            if not calls.running:
+            if not running:
                 calls.state.repeats.clear()
             yield
 

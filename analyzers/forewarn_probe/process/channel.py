@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import select
+import sys
 import threading
 from typing import Any
 
@@ -22,6 +24,10 @@ class Channel:
         except OSError:
             return None
         return decode(line) if line.endswith(b"\n") else None
+
+    def has_mail(self, seconds: float) -> bool:
+        """Wait for a message. Where a pipe cannot be watched, one is assumed."""
+        return sys.platform == "win32" or bool(select.select([self._incoming], [], [], seconds)[0])
 
     def send(self, message: Message) -> None:
         # The first newline ends what came before: a start-up banner, or the half line of a child that died.

@@ -18,6 +18,8 @@ from forewarn_probe.process import libraries
 from forewarn_probe.process.channel import Channel
 from forewarn_probe.protocol import Finished, Message, Plan, Prepare, Ready, Stopped
 
+_IDLE_SECONDS = 0.25
+
 
 @dataclass(frozen=True)
 class Work:
@@ -27,6 +29,8 @@ class Work:
     warm_up: Callable[[], None]
     export_memo: Callable[[], bytes]
     import_memo: Callable[[bytes], None]
+    limber_up: Callable[[], None] = lambda: None
+    """For an idle child: a fork must first copy or map each page that it touches, which can double a check's time."""
 
 
 def prepare(request: Prepare | None, work: Work | Exception) -> None:
@@ -52,6 +56,10 @@ def live(channel: Channel, work: Work | Exception, scratch: str) -> NoReturn:
         _use_own_temporary_folder(scratch)
         known = set(sys.modules)
         channel.send(Ready(os.getpid()))
+        if not channel.has_mail(_IDLE_SECONDS):
+            with suppress(Exception), doubts.ledger():
+                work.limber_up()
+            known = set(sys.modules)
         if (plan := channel.receive()) is not None:
             work.run(plan, channel.send)
             channel.send(Finished(libraries.imported_since(known)))

@@ -46,7 +46,7 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
     kwargs = options.get("kwargs")
     if isinstance(args, tuple) and args and isinstance(args[-1], dict) and kwargs is None:
         args, kwargs = args[:-1], args[-1]
-    dynamo = options.get("dynamo", torch.__version__ >= (2, 9))
+    dynamo = options.get("dynamo", torch.__version__ >= "2.9")
     modes = [(module, module.training) for module in model.modules()] if isinstance(model, nn.Module) else []
     if modes and not dynamo:
         model.eval()

@@ -13,7 +13,7 @@ from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine.record import running
 from forewarn_probe.protocol import Doubt
 
-_backward = torch.Tensor.backward
+_backward: Any = torch.Tensor.backward
 
 
 def install() -> None:

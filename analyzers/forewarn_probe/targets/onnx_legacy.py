@@ -23,7 +23,7 @@ from forewarn_probe.targets import Answer
 from forewarn_probe.targets.tracing import Bound, Origins, unanswered
 
 exporter: Any = importlib.import_module(
-    "torch.onnx._internal.torchscript_exporter.utils" if torch.__version__ >= (2, 9) else "torch.onnx.utils"
+    "torch.onnx._internal.torchscript_exporter.utils" if torch.__version__ >= "2.9" else "torch.onnx.utils"
 )
 _ONNX = torch.onnx.OperatorExportTypes.ONNX
 
@@ -95,6 +95,8 @@ def _reason(error: Exception) -> tuple[str | None, int | None]:
     since = re.search(r"(?:added in|with|try) (?:opset )?version (\d+)", text)
     if isinstance(error, errors.UnsupportedOperatorError):
         return None, int(since[1]) if since else None
+    if not isinstance(error, RuntimeError):
+        return "its conversion fails on these arguments", None
     text = re.split(r"\s*(?:\[Caused by|Please feel free|Please try|\n)", text.strip())[0]
     text = re.sub(r"^Unsupported: ONNX export of (operator )?[\w:.]+,? ?(in opset \d+\.)? ?", "", text)
     return text.strip(" .") or type(error).__name__, int(since[1]) if since else None

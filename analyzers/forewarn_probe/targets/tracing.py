@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from forewarn_probe import doubts
 from forewarn_probe.engine import faults, layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.record import recorder, running
-from forewarn_probe.places import Place, receiver, user_frames
+from forewarn_probe.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Fault, Frame, Layer, Span
 from forewarn_probe.targets import Answer
 
@@ -22,9 +23,12 @@ _TAG = re.compile(r"forewarn(\d+)")
 
 
 class Origin(NamedTuple):
+    op: str
     places: list[Place]
     module: nn.Module | None
     owner: object
+    within: int | None
+    """The origin of the custom Function that it is a part of."""
 
 
 class Origins:
@@ -32,14 +36,15 @@ class Origins:
 
     def __init__(self) -> None:
         self.origins: list[Origin] = []
+        self._open: int | None = None
 
     @contextmanager
     def marking(self) -> Iterator[None]:
         call, apply = recorder.call, vars(torch.autograd.Function)["apply"]
-        recorder.call = lambda func, args, kwargs: self._scoped(lambda: call(func, args, kwargs))
+        recorder.call = lambda func, args, kwargs: self._scoped(func, lambda: call(func, args, kwargs))
         # A custom Function is one node, made outside any op.
         torch.autograd.Function.apply = classmethod(  # type: ignore[method-assign, assignment]
-            lambda cls, *args, **kwargs: self._scoped(lambda: apply.__func__(cls, *args, **kwargs))
+            lambda cls, *args, **kwargs: self._scoped(cls, lambda: apply.__func__(cls, *args, **kwargs))
         )
         try:
             yield
@@ -47,17 +52,23 @@ class Origins:
             recorder.call = call
             torch.autograd.Function.apply = apply  # type: ignore[method-assign]
 
-    def _scoped(self, action: Callable[[], Any]) -> Any:
+    def _scoped(self, func: object, action: Callable[[], Any]) -> Any:
         tracer = torch._C._get_tracing_state()
         if not tracer:
             return action()
         frames = list(user_frames())
-        owner = receiver(frames[0]) if frames else None
-        self.origins.append(Origin([Place.of(frame) for frame in frames], running[-1] if running else None, owner))
-        tracer.push_scope(f"forewarn{len(self.origins) - 1}")
+        places, owner = [Place.of(frame) for frame in frames], receiver(frames[0]) if frames else None
+        module = running[-1] if running else None
+        self.origins.append(Origin(getattr(func, "__name__", ""), places, module, owner, self._open))
+        if self._open is not None:
+            # The tracer loses a Function's results if there are scopes inside it.
+            return action()
+        self._open = len(self.origins) - 1
+        tracer.push_scope(f"forewarn{self._open}")
         try:
             return action()
         finally:
+            self._open = None
             tracer.pop_scope()
 
     def index_of(self, node: torch.Node) -> int | None:
@@ -65,7 +76,11 @@ class Origins:
         users = [use.user for output in node.outputs() for use in output.uses()]
         for each in (node, *(value.node() for value in node.inputs()), *users):
             if tags := _TAG.findall(each.scopeName()):
-                return int(tags[-1])
+                index = int(tags[-1])
+                inner = itertools.takewhile(
+                    lambda at: self.origins[at].within is not None, range(index + 1, len(self.origins))
+                )
+                return next((at for at in inner if node.kind() == f"aten::{self.origins[at].op}"), index)
         return None
 
     def stack(self, index: int | None, model: nn.Module) -> list[Frame]:
@@ -117,7 +132,7 @@ def unanswered(error: BaseException, example: Example) -> Answer:
         return Answer(doubt=doubt)
     if guessed := doubts.current():
         return Answer(doubt=guessed[0])
-    stack = [place.frame() for _, place in faults.raised_in(error)] or _entry(example.model)
+    stack = [place.frame() for _, place in raised_in(error)] or _entry(example.model)
     return Answer(failure=Fault(example.key, type(error).__name__, str(error)[:2000], stack))
 
 

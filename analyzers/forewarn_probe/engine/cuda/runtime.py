@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -100,7 +101,8 @@ def _replace(module: Any, members: dict[str, Any]) -> None:
     """Only what this version of torch has: a name that it lacks is still an error."""
     for name, member in members.items():
         if hasattr(module, name):
-            setattr(module, name, member)
+            # An object of its own for each name: dynamo, when it is imported, refuses two rules for one function.
+            setattr(module, name, member if isinstance(member, type) else functools.partial(member))
 
 
 def _tell_user(module: Any, answers: dict[str, Any]) -> None:

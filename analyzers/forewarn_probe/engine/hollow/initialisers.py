@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
@@ -18,11 +18,43 @@ def shortened(small: int) -> Iterator[None]:
     originals = {name: getattr(torch.nn.init, name) for name in (internals.TRUNC_NORMAL, "sparse_")}
     for name, original in originals.items():
         setattr(torch.nn.init, name, _shorten(original, small))
+    build_norm = internals.NormBase.__init__
+    internals.NormBase.__init__ = _unobserved_if_small(build_norm, small)
     try:
         yield
     finally:
+        internals.NormBase.__init__ = build_norm
         for name, original in originals.items():
             setattr(torch.nn.init, name, original)
+
+
+def _unobserved_if_small(build: Callable[..., None], small: int) -> Callable[..., None]:
+    """A norm layer makes and fills five small tensors, and half of a ResNet's layers are norms."""
+
+    @wraps(build)
+    def build_norm(self: Any, num_features: Any, *args: Any, **kwargs: Any) -> None:
+        plain = type(num_features) is int and 0 < num_features <= small and kwargs.get("device") is None
+        with internals.unobserved() if plain and internals.function_modes() <= 1 else nullcontext():
+            build(self, num_features, *args, **kwargs)
+
+    return build_norm
+
+
+def _fill(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Most of a build's ops give a weight its first values, and need none of the engine's care."""
+    target = args[0] if args else kwargs.get("tensor")
+    plain = type(target) is torch.nn.Parameter and not internals.tracing_state() and target.is_cpu
+    if not plain or any(isinstance(each, Tensor) for each in args[1:]):
+        return func(*args, **kwargs)
+    if marks.is_hollow(target) and func is torch.nn.init.kaiming_uniform_ and target.dim() > 1:
+        return target
+    if marks.is_tainted(target):
+        return func(*args, **kwargs)
+    with internals.no_dispatch_modes():
+        return func(*args, **kwargs)
+
+
+HANDLERS = dict.fromkeys((torch.nn.init.kaiming_uniform_, torch.nn.init.uniform_, Tensor.fill_, Tensor.zero_), _fill)
 
 
 def _shorten(original: Callable[..., Tensor], small: int) -> Callable[..., Tensor]:

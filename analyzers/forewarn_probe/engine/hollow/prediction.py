@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -41,12 +42,18 @@ def _work_out(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They would come only when the memo is cold, or be about a miniature.
-            if op.name in ("convolution", "_convolution"):
-                return _convolution(op, args)
-            return rehearse(op, args, kwargs, walk(_ask_meta(op, args, kwargs), spec_of))
+            with suppress(ImportError, AttributeError), internals.dynamo_unneeded():
+                return _infer(op, args, kwargs)
+            return _infer(op, args, kwargs)
     except Exception as error:
         unknown = isinstance(error, NotImplementedError) or _NO_ANSWER.search(str(error)) or not op.builtin
         return Verdict.UNKNOWN if unknown else Verdict.REFUSED
+
+
+def _infer(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    if op.name in ("convolution", "_convolution"):
+        return _convolution(op, args)
+    return rehearse(op, args, kwargs, walk(_ask_meta(op, args, kwargs), spec_of))
 
 
 def _on_meta(value: Any) -> Any:

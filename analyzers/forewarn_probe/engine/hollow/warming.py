@@ -10,6 +10,7 @@ from forewarn_probe.engine.hollow.mode import Hollow
 
 
 def warm_up() -> None:
+    torch.optim.SGD([torch.zeros(1)], lr=1)  # It imports dynamo, as many libraries do.
     with torch.random.fork_rng(devices=[]), Hollow():
         stem = nn.Sequential(nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(2))
         tokens = stem(torch.rand(2, 3, 34, 34)).mT + nn.Embedding(256, 64)(torch.arange(256))
