@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from forewarn_probe import channel, doubts, targets
+from forewarn_probe import channel, doubts, stand_ins, targets
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers
 from forewarn_probe.engine.hollow import Hollow
@@ -39,7 +39,6 @@ from forewarn_probe.protocol import (
     Unchecked,
     Verdict,
 )
-from forewarn_probe.stand_ins import arguments, exports, packages, training
 
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
@@ -203,7 +202,4 @@ def _prepare_process(plan: Plan) -> None:
     modules.install(plan.sources, {site.path for site in plan.sites if site.line is None})
     cuda.install(is_user_file)
     calls.install()
-    arguments.install()
-    training.install()
-    for name, stand_in in {**exports.EXAMPLE_CALLS, **exports.UNCHANGED}.items():
-        (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
+    stand_ins.install(plan.sources)
