@@ -13,14 +13,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from forewarn_probe import channel, doubts, stand_ins, targets
+from forewarn_probe import channel, doubts, shapes, stand_ins, targets
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, cuda, faults, layers
+from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
-from forewarn_probe.loader import modules, relevance, search_path
+from forewarn_probe.infer import declared
+from forewarn_probe.infer import models as inference
+from forewarn_probe.loader import modules, search_path, sites
 from forewarn_probe.loader.blocks import Block
-from forewarn_probe.loader.functions import SlicedCall
 from forewarn_probe.loader.step import Context
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import (
@@ -43,6 +44,7 @@ from forewarn_probe.protocol import (
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
 _MOST_TRACES = 3
+_PRELUDE = {"torch": "import torch", "nn": "from torch import nn", "SimpleNamespace": "from types import SimpleNamespace"}
 
 
 def run(plan: Plan, emit: Callable[[Message], None]) -> None:
@@ -88,6 +90,8 @@ class Check:
         for candidate in self.plan.candidates:
             if self.key(candidate) not in self.settled:
                 self.run_candidate(block, candidate)
+        for example in {example.key: example for example in reversed(calls.state.examples)}.values():
+            other_mode.check(example)
         return None
 
     def run_comment(self, block: Block, comment: Comment) -> None:
@@ -101,7 +105,8 @@ class Check:
         for node in (node for statement in body for node in ast.walk(statement) if hasattr(node, "lineno")):
             _move(node, comment)
         # The comment may use torch even where the file imports only parts of it.
-        prelude = ast.parse("import torch").body if block.timeline.now().cell("torch") is None else []
+        missing = [name for name in _PRELUDE if block.timeline.now().cell(name) is None]
+        prelude = ast.parse("\n".join(_PRELUDE[name] for name in missing)).body
         timeline = type(block.timeline)(block.timeline.now())
         for step in Block([*prelude, *body], block.scope, timeline, Context()).steps:
             step.try_to_run()
@@ -119,31 +124,26 @@ class Check:
         return None
 
     def run_site(self, site: Site) -> None:
-        search_path.enter(site.path, self.plan.root)
-        try:
-            block = modules.open_file(site.path)
-        except (SyntaxError, OSError, ValueError):
-            return
-        if site.line is None:
-            block.explore()
-            return
-        tree = [step.node for step in block.steps]
-        for function in (
-            node for statement in tree for node in ast.walk(statement) if isinstance(node, ast.FunctionDef)
-        ):
-            if function.lineno == site.line and function not in SlicedCall.entered:
-                SlicedCall(relevance.Source(function, block.scope)).explore()
+        sites.run(site, self.plan.root)
 
     def run_candidate(self, block: Block, candidate: Candidate) -> None:
         key = self.key(candidate)
         try:
             with doubts.ledger(), channel.working(key):
                 cls = _class_of(block, candidate, key)
+                if cls is None:
+                    return channel.emit(Unchecked(key, Doubt("no-example", "")))
+                if not issubclass(cls, nn.Module):
+                    return channel.emit(NotAModel(key))
+                names = [each.name for each in self.plan.candidates]
+                declared.run(cls, block.scope, is_main=candidate.name == ("Model" if "Model" in names else names[0]))
+                if key not in self.settled:
+                    inference.check(cls, key, block.scope)
         except Unavailable as error:
-            return channel.emit(Unchecked(key, error.doubt))
-        if cls is not None and not issubclass(cls, nn.Module):
-            return channel.emit(NotAModel(key))
-        return channel.emit(Unchecked(key, Doubt("no-example", "")))
+            channel.emit(Unchecked(key, error.doubt))
+        if key not in self.settled and key in calls.state.by_method:
+            calls.report_ran(calls.state.by_method[key], [], [])
+        return None
 
     def targets(self) -> None:
         traced: list[tuple[str, object]] = []
@@ -202,4 +202,6 @@ def _prepare_process(plan: Plan) -> None:
     modules.install(plan.sources, {site.path for site in plan.sites if site.line is None})
     cuda.install(is_user_file)
     calls.install()
+    if plan.layers:
+        shapes.install()
     stand_ins.install(plan.sources)

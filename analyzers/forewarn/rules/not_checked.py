@@ -30,6 +30,8 @@ _COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
 _SMALLER = "Give it a smaller example, which can be run for real."
 _KINDS = {
     "no-example": ("no example calls it", _COMMENT),
+    "no-forward": ("it has no `forward` of its own, and no subclass of it ran", _COMMENT),
+    "no-input": ("no example calls it, and the best guess raises {text}", _COMMENT),
     "example": ("the example raises {text}", "Mend the comment. It is plain Python, run in the file's scope."),
     "import": ("{code} is not installed", "Install it, or choose the interpreter that has it with `--python`."),
     "syntax": ("there is a syntax error: {text}", "Mend it."),
@@ -49,6 +51,14 @@ _KINDS = {
     "exit": ("it calls `sys.exit`", "Raise an exception instead, or give it an example that avoids the exit."),
     "hardware": ("it needs hardware or a cluster: {text}", "Give its parts examples of their own."),
     "kernel": ("it needs a custom kernel: {text}", "Build the kernel for this interpreter."),
+    "data": ("it depends on {text}, which only the data can tell", _COMMENT),
+    "transform": ("it depends on what {code} does to an image", "Install torchvision, or give it an example."),
+    "checkpoint": ("it needs what is saved in {code}, and a check reads no weights", _COMMENT),
+    "pretrained": (
+        "the files of {code} are not on this machine, and a check downloads nothing",
+        "Run `from_pretrained` once, or name a folder that holds its `config.json`. No weights are needed.",
+    ),
+    "hub": ("it loads {code} from `torch.hub`, which a check never does", "Import the model's code instead."),
     "values": ("it raised after reading values that only real weights can give", _SMALLER),
     "too-large": ("{code} needs real values, and the tensor is too large to compute", _SMALLER),
     "timeout": ("it did not finish {text}", "Look for an endless loop, or raise `timeout`."),

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import torch
@@ -57,6 +58,10 @@ class _State:
     kind: str = "call-site"
     examples: list[Example] = field(default_factory=list)
     instances: list[nn.Module] = field(default_factory=list)
+    arguments: dict[type, dict[str, str]] = field(default_factory=dict)
+    """For a class whose call could not be made, the arguments that could be had, as source."""
+    by_method: dict[str, nn.Module] = field(default_factory=dict)
+    """The models of which some method other than `forward` has run layers."""
     finished: dict[type, tuple[list[str], list[str]]] = field(default_factory=dict)
     repeats: Counter[int] = field(default_factory=Counter)
 
@@ -127,20 +132,32 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     builders = [frame for frame, place in zip(frames, places) if place.code.co_name == "__init__"]
     outermost = bool(builders) and receiver(builders[-1]) is self
     placeholders = outermost and any(map(_is_placeholder, _given(builders[-1])))
+    own = [frame for frame in builders if receiver(frame) is self] if type(self) in layers.user_classes else []
+    arguments = ", ".join(f"{name}={as_source(value) or '...'}" for name, value in _arguments(own[-1])) if own else "..."
     named = _MOST_NAMED_FRAMES if isinstance(self, layers.SIZED) else 0
     built = [(place, numbers_in(frames[at]) if at < named else {}) for at, place in enumerate(places)]
-    layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders))
+    layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders, arguments))
     if type(self) in layers.user_classes:
         state.instances.append(self)
         if outermost and not running:
             channel.turn_to(layers.user_classes[type(self)])
 
 
-def _given(frame: Any) -> Iterator[object]:
+def as_source(value: object) -> str | None:
+    """The text of a plain value."""
+    items = value if type(value) in (list, tuple) else [value]
+    plain = all(type(item) in (int, float, bool, str, type(None)) for item in items)  # type: ignore[attr-defined]
+    return repr(value) if plain and len(repr(value)) < 200 else None
+
+
+def _arguments(frame: FrameType) -> list[tuple[str, object]]:
+    code, variables = frame.f_code, frame.f_locals
+    return [(name, variables.get(name)) for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]]
+
+
+def _given(frame: FrameType) -> Iterator[object]:
     """The arguments of a constructor, with the fields of any that is a configuration."""
-    code = frame.f_code
-    for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
-        value = frame.f_locals.get(name)
+    for _, value in _arguments(frame):
         yield value
         if not isinstance(value, (type, nn.Module, Tensor)):
             yield from (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
@@ -160,7 +177,11 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if running or torch._C._get_tracing_state():
         return run_module(module, args, kwargs)
     # A method such as `encode` calls layers, and these are no examples.
-    owned = any(isinstance(receiver(frame), nn.Module) for frame in user_frames())
+    owners = [(owner, frame) for frame in user_frames() if isinstance(owner := receiver(frame), nn.Module)]
+    owned = bool(owners)
+    for owner, frame in owners[-1:]:
+        if frame.f_code.co_name != "__init__" and state.kind != "inferred":
+            state.by_method.setdefault(layers.model_key(owner) or "", owner)
     if not owned or module._modules:
         state.repeats[id(module)] += 1
         if state.repeats[id(module)] > _MOST_CALLS:

@@ -14,6 +14,7 @@ from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.record import failed_call
 from forewarn_probe.places import numbers_in, raised_in, receiver
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
+from forewarn_probe.stand_ins import excuses
 
 FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
@@ -98,6 +99,8 @@ def excuse(error: BaseException) -> Doubt | None:
         return Doubt("syntax", error.msg, Span(error.filename or "", error.lineno or 1))
     if isinstance(error, (OSError, EOFError)) or not isinstance(error, Exception) or _reads_environment(error):
         return Doubt("failed", summary(error), span)
+    if lack := excuses.explain(error):
+        return Doubt(lack[0], lack[1] or summary(error), span)
     return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)
 
 

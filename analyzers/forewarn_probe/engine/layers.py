@@ -30,6 +30,8 @@ class Birth(NamedTuple):
     doubts: Ledger
     placeholders: bool
     """Whether a constructor was handed None or -1, which may stand for a value set elsewhere."""
+    arguments: str = "..."
+    """What it was handed, as source."""
 
     def __deepcopy__(self, memo: object) -> Birth:
         return self

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import edges
 from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Doubt
 
 _MARK = "_forewarn"
 _LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
@@ -101,6 +103,9 @@ class Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.call: Call = edges.call
+        self.ops = 0
+        """How many calls have made tensors."""
+        self.limit: int | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -123,6 +128,9 @@ class Recorder(TorchFunctionMode):
 
 
 def _remember(results: list[Tensor], op: Op) -> None:
+    recorder.ops += 1
+    if recorder.limit is not None and recorder.ops > recorder.limit:
+        raise Unavailable(Doubt("loop", op.name))
     if op.module is not None and op.args and type(op.args[0]) is Value:
         op.args[0].accepted.append(op)
     for result in results:

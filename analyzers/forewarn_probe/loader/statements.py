@@ -5,18 +5,21 @@ import __future__
 
 import ast
 import copy
+import inspect
+import itertools
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from forewarn_probe import doubts
-from forewarn_probe.engine import faults
+from forewarn_probe.engine import calls, faults
 from forewarn_probe.loader import relevance
 from forewarn_probe.loader.effects import is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins import launches
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, NEEDLESS
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 _AMBIENT = (
     "sys.path.", "site.addsitedir", "os.environ.", "os.chdir", "sys.setrecursionlimit", "torch.set_default_",
     "torch.set_grad_enabled", "torch.manual_seed", "torch.onnx.register_custom_op_symbolic", "torch.library.",
+    "torch.distributed.init_process_group",
 )  # fmt: skip
 _DEEPEST_CALL = 12
 
@@ -80,6 +84,9 @@ class Statement(Step):
         return isinstance(self.node, (ast.Assign, ast.AnnAssign)) and not any(relevance.calls_in(self.node))
 
     def load(self) -> None:
+        for call in list(relevance.calls_in(self.node)):
+            if last_name(call.func) in ("spawn", "Trainer"):
+                launches.simplify(call, relevance.library_name(call.func, self.view))
         if self.call and relevance.library_name(self.call.func, self.view) in EXAMPLE_CALLS:
             self._excuse_arguments(self.call)
         if is_ambient(self.node, self.view):
@@ -161,16 +168,34 @@ class Statement(Step):
         elif self._is_safe(self.node) and not isinstance(self.node, ast.Assert):
             self.try_to_run()
             if self.failure and self.failure != faults.FAULT:
+                self._keep_arguments()
                 self._explore_parts(self.call or self.node)
         else:
+            self._keep_arguments()
             self._explore_parts(self.node)
         return None
+
+    def _keep_arguments(self) -> None:
+        """Of `Net(len(corpus), args.width)`, the width is known even where the corpus is not."""
+        cls = relevance.defined(self.call.func, self.view) if self.call else None
+        if not (self.call and isinstance(cls, type) and issubclass(cls, nn.Module)) or cls in calls.state.arguments:
+            return
+        positional = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), self.call.args)
+        given = dict(zip(list(inspect.signature(cls.__init__).parameters)[1:], positional))
+        known = calls.state.arguments[cls] = {}
+        for name, node in (given | {each.arg: each.value for each in self.call.keywords if each.arg}).items():
+            part = self.part(node)
+            part.try_to_run()
+            if not part.failure and not part.doubts and (text := calls.as_source(part.value)) not in (None, "None", "-1"):
+                known[name] = str(text)
 
     def _enters_function(self, call: ast.Call) -> bool:
         given = any(relevance.concerns_model(argument, self.view) for argument in _arguments(call))
         return relevance.leads_to_model(call.func, self.view) or (given and not is_aside(call))
 
     def _is_safe(self, node: ast.AST) -> bool:
+        if self.call and relevance.starts_trainer(self.call, self.view):
+            return True
         return all(relevance.is_safe(call, self.view) for call in relevance.calls_in(node))
 
     def _explore_parts(self, node: ast.AST) -> None:

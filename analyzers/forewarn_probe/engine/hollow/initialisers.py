@@ -42,7 +42,7 @@ def _unobserved_if_small(build: Callable[..., None], small: int) -> Callable[...
 
 def _fill(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Most of a build's ops give a weight its first values, and need none of the engine's care."""
-    target = args[0] if args else kwargs.get("tensor")
+    target: Any = args[0] if args else kwargs.get("tensor")
     plain = type(target) is torch.nn.Parameter and not internals.tracing_state() and target.is_cpu
     if not plain or any(isinstance(each, Tensor) for each in args[1:]):
         return func(*args, **kwargs)

@@ -1,0 +1,73 @@
+"""Checks a model class that no example has called."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from forewarn_probe import channel, doubts
+from forewarn_probe.engine import calls, faults, layers
+from forewarn_probe.infer.certainty import is_certain
+from forewarn_probe.infer.search import search
+from forewarn_probe.infer.trials import Guess, Subject, Trial
+from forewarn_probe.loader.scope import UNBOUND, Scope
+from forewarn_probe.protocol import Doubt, Ran, Unchecked
+from forewarn_probe.stand_ins import vision
+
+
+def check(cls: type[nn.Module], key: str, scope: Scope) -> None:
+    if calls.is_abstract(cls) and not hasattr(cls, "training_step"):
+        return channel.emit(Unchecked(key, Doubt("no-forward", "")))
+    excuses = []
+    for subject in _subjects(cls, scope):
+        subject.side = vision.sizes_seen[-1] if vision.sizes_seen else None
+        trials = search(subject, Guess())
+        best = trials[-1] if trials[-1].error is None else max(trials, key=lambda trial: trial.progress)
+        if best.error is None or is_certain(subject, best, trials):
+            return _report(subject, best, key)
+        doubt = trials[-1].doubt or best.doubt or Doubt("no-input", faults.summary(best.error), faults.place_of(best.error))
+        excuses.append(Unchecked(key, doubt, code=subject.code(best.guess)))
+        if doubt.kind != "no-input" or _is_trusted(subject.built):
+            break
+    return channel.emit(excuses[0])
+
+
+def _subjects(cls: type[nn.Module], scope: Scope) -> Iterator[Subject]:
+    """What the project gives comes first: a model that it built, or some of the arguments."""
+
+    def look_up(name: str) -> Any:
+        if name == "*":
+            classes = [each for each in map(look_up, scope.timeline.now().names()) if isinstance(each, type)]
+            return [each for each in classes if dataclasses.is_dataclass(each)]
+        cell = scope.timeline.now().cell(name)
+        try:
+            with doubts.ledger():
+                value = scope.look_up(name) if cell is None or cell.origin().step.is_cheap() else None
+        except doubts.Unavailable:
+            return None
+        return None if value is UNBOUND else value
+
+    if built := [each for each in calls.state.instances if type(each) is cls]:
+        yield Subject(cls, built[0], {}, look_up)
+    if known := calls.state.arguments.get(cls):
+        yield Subject(cls, None, known, look_up)
+    yield Subject(cls, None, {}, look_up)
+
+
+def _is_trusted(built: nn.Module | None) -> bool:
+    """If no input suits the model that the project builds, other arguments would only hide that."""
+    birth = layers.birth_of(built) if built is not None else None
+    return birth is not None and not birth.doubts and not birth.placeholders
+
+
+def _report(subject: Subject, trial: Trial, key: str) -> None:
+    code = subject.code(trial.guess)
+    with channel.held() as more, calls.examples_from("inferred"):
+        if trial.fault and trial.error:
+            faults.report(trial.fault, trial.error)
+    for message in [*more, *trial.messages]:
+        channel.emit(dataclasses.replace(message, code=code) if isinstance(message, Ran) and message.model == key else message)
+    calls.state.examples += trial.examples
