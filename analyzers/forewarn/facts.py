@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from forewarn_probe.protocol import Fault, Message, NotAModel, Ran, Read, ShapesDone, Unchecked, Verdict
+from forewarn_probe.protocol import Fault, LayerTable, Message, NotAModel, Ran, Read, ShapesDone, Unchecked, Verdict
 
 
 @dataclass
@@ -14,6 +14,8 @@ class Facts:
     verdicts: list[Verdict] = field(default_factory=list)
     not_models: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
+    layers: dict[str, LayerTable] = field(default_factory=dict)
+    """Those of each model's first run, where the plan asks for them."""
     shapes: ShapesDone | None = None
 
     def add(self, message: Message) -> None:
@@ -30,8 +32,19 @@ class Facts:
                 self.not_models.add(message.model)
             case Read():
                 self.read.add(message.path)
+            case LayerTable() if message.model not in self.ran:
+                self.layers[message.model] = message
             case ShapesDone():
                 self.shapes = message
+
+    def forget_guesses_in(self, elsewhere: set[str], path: str) -> None:
+        """Other files' call sites run other models too, and a doubt about those is none about this file."""
+        self.faults = [
+            fault
+            for fault in self.faults
+            if not (fault.doubts and fault.stack and fault.stack[-1].span.path in elsewhere)
+            or any(frame.span.path == path for frame in fault.stack)
+        ]
 
     @property
     def certain_faults(self) -> list[Fault]:

@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from forewarn.errors import ForewarnError
-from forewarn.examples.planning import may_hold_models, plan_for
+from forewarn.examples.notebooks import without_notebooks
+from forewarn.examples.planning import Planner
+from forewarn.facts import Facts
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
 from forewarn.project.files import Files, Unreadable
@@ -43,26 +46,40 @@ class Session:
         self, path: Path, settings: Settings, buffers: Mapping[Path, str] = {}, cancel: threading.Event | None = None
     ) -> Iterator[Outcome]:
         """Yield a fuller outcome after each stage. Raises `ForewarnError` or `Cancelled`."""
+        last = None
+        for outcome, _ in self.stages(path, settings, buffers, cancel):
+            if outcome != last:
+                yield (last := outcome)
+
+    def stages(
+        self,
+        path: Path,
+        settings: Settings,
+        buffers: Mapping[Path, str] = {},
+        cancel: threading.Event | None = None,
+        layers: bool = False,
+    ) -> Iterator[tuple[Outcome, Facts]]:
+        """Each stage's outcome, with the facts behind it."""
         files = Files(buffers)
         if path.suffix in (".ipynb", ".pt", ".pth", ".pt2"):
-            yield refusal_of(path, Doubt("format", path.suffix), files)
+            yield refusal_of(path, Doubt("format", path.suffix), files), Facts()
             return
         try:
             source = files[path]
         except Unreadable as error:
-            yield refusal_of(path, Doubt("unreadable", str(error)), files)
+            yield refusal_of(path, Doubt("unreadable", str(error)), files), Facts()
             return
-        if may_hold_models(source) and (doubt := syntax_error_in(source)):
-            yield refusal_of(path, doubt, files)
+        planner = Planner(source, files, settings)
+        if planner.may_have_work and (doubt := syntax_error_in(source)):
+            yield refusal_of(path, doubt, files), Facts()
             return
-        plan = plan_for(source, files, settings) if may_hold_models(source) else None
+        plan = planner.plan() if planner.may_have_work else None
         if plan is None:
-            yield Outcome([FileReport(str(path), [], [])], {path: source.text})
+            yield Outcome([FileReport(str(path), [], [])], {path: source.text}), Facts()
             return
         prober = Prober(
             self._pool, find_interpreter(settings.python), Limits(settings.timeout, settings.memory), cancel
         )
-        last = None
-        for facts in prober.stages(plan):
-            if (outcome := outcome_of(source, facts, files, settings)) != last:
-                yield (last := outcome)
+        for facts in prober.stages(replace(plan, layers=layers)):
+            facts.forget_guesses_in({site.path for site in plan.sites} - {plan.path}, plan.path)
+            yield without_notebooks(outcome_of(source, facts, files, settings)), facts

@@ -52,6 +52,8 @@ class Site(Message):
     line: int | None = None
     always: bool = True
     """Whether to run it even when its models have been checked by another example."""
+    config: str | None = None
+    """A Hydra config, as a Python literal: the function's first argument, or with no line a `_target_` to build."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Plan(Message):
     """Work that stopped an earlier child, by its `Working.on`."""
     real: bool = False
     """Compute every value, to confirm an error that came after a guess."""
+    layers: bool = False
+    """Record what each layer takes and gives."""
 
 
 # The life of a probe
@@ -233,6 +237,29 @@ class Ran(Message):
     """The call that was inferred, ready for a comment."""
     kind: str | None = None
     """The class, for a model that a script puts together from torch's own."""
+
+
+@dataclass(frozen=True)
+class LayerRow(Message):
+    """One call of a module. The name is its path from the model, and the depth counts the calls around it."""
+
+    name: str
+    kind: str
+    depth: int
+    built: Span | None
+    inputs: list[str]
+    outputs: list[str] | None
+    """None where the call did not return."""
+    parameters: int
+
+
+@dataclass(frozen=True)
+class LayerTable(Message):
+    """One call of a model: its own row, then its layers in the order that they were called."""
+
+    model: str
+    rows: list[LayerRow]
+    site: Span | None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """Tells from the text which classes are models, or may be."""
 
+import sys
+from collections.abc import Callable, Set
+
 from forewarn.examples.outline import Class, Outline
 
 _MODEL_BASES = ("LightningModule", "PreTrainedModel", "ScriptModule")
@@ -8,10 +11,20 @@ _NOT_MODELS = ("torch.autograd.", "torch.utils.", "torch.optim.", "torch.nn.Para
 
 def candidates(outline: Outline) -> list[Class]:
     """Outer models first. Only a run can tell about a class whose base is defined in another file."""
+    return _select(outline, lambda base: base.partition(".")[0] not in ("torch", *sys.stdlib_module_names))
+
+
+def worth_running(outline: Outline, imported: Set[str]) -> list[Class]:
+    """The candidates, less those whose only claim is a base that none of the imported models stands behind."""
+    bases = {outline.qualify(name) for name in imported}
+    return _select(outline, lambda base: any(f"{base}.".startswith(f"{each}.") for each in bases))
+
+
+def _select(outline: Outline, may_inherit: Callable[[str], bool]) -> list[Class]:
     found: list[Class] = []
     for cls in outline.classes:
         known = {each.name for each in found}
-        if any(base in known or _may_be_module(base, cls, outline) for base in cls.bases):
+        if any(base in known or may_inherit(base) or _may_be_module(base, cls, outline) for base in cls.bases):
             found.append(cls)
     return sorted(found, key=lambda cls: (_depth(cls, found, set()), -cls.first_line))
 

@@ -1,7 +1,11 @@
 """Find a folder's Python files as Ruff does: ignored files and environments are left out."""
 
+import functools
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +25,11 @@ _SKIPPED = _INSTALLED | {
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 # Each overrules those before it.
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
+CALLER_SUFFIXES = (".py", ".ipynb", ".yaml", ".yml")
+_MOST_NEIGHBOURS = 5000
+_MOST_FOLDERS = 1500
+# A folder with more entries than this holds data.
+_MOST_ENTRIES = 3000
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,61 @@ def python_files(folder: Path, settings: Settings) -> Iterator[Path]:
     return _walk(folder, inherited, _exclusions(settings).sparing(folder))
 
 
+@dataclass(frozen=True)
+class Neighbour:
+    path: Path
+    rules: list[_Rules]
+    exclusions: _Rules
+
+    def is_left_out(self, is_folder: bool = False) -> bool:
+        """Patterns are slow to match, so this is asked only of the few files that matter."""
+        return bool(self.exclusions.verdict(self.path, is_folder)) or _is_ignored(self.path, is_folder, self.rules)
+
+
+def neighbours(file: Path, settings: Settings) -> Iterator[Neighbour]:
+    """The project's code, notebooks and configs: beside and above the file first, and only so many."""
+    return itertools.islice(_spread(file, settings), _MOST_NEIGHBOURS)
+
+
+def _spread(file: Path, settings: Settings) -> Iterator[Neighbour]:
+    above = [folder for folder in file.parents if folder.is_relative_to(settings.root)]
+    # Below these lie other people's projects, and no part of this one.
+    shared = {Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), Path(file.anchor)}
+    exclusions = _exclusions(settings)
+    pending: deque[tuple[Path, list[_Rules]]] = deque()
+    for folder in reversed(above):
+        pending.appendleft((folder, [*(pending[0][1] if pending else []), *_read_rules(folder)]))
+    room = _MOST_FOLDERS
+    while pending:
+        folder, rules = pending.popleft()
+        files, folders = _listing(folder)
+        yield from (Neighbour(path, rules, exclusions) for path in files)
+        for inner in () if folder in shared else folders[:room]:
+            room -= 1
+            if inner not in above and not Neighbour(inner, rules, exclusions).is_left_out(is_folder=True):
+                pending.append(
+                    (inner, [*rules, *_read_rules(inner)] if os.path.exists(inner / ".gitignore") else rules)
+                )
+
+
+def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    try:
+        return _scan(folder, os.stat(folder).st_mtime_ns)
+    except OSError:
+        return [], []
+
+
+@functools.lru_cache(maxsize=2 * _MOST_FOLDERS)
+def _scan(folder: Path, _modified: int) -> tuple[list[Path], list[Path]]:
+    with os.scandir(folder) as scan:
+        entries = sorted(itertools.islice(scan, _MOST_ENTRIES), key=lambda entry: entry.name)
+    folders = [folder / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    return (
+        [folder / entry.name for entry in entries if entry.name.endswith(CALLER_SUFFIXES) and entry.is_file()],
+        [each for each in folders if not each.name.startswith(".") and _is_searched(each)],
+    )
+
+
 def is_excluded(path: Path, settings: Settings) -> bool:
     return bool(_exclusions(settings).verdict(path, is_folder=False))
 
@@ -76,10 +140,11 @@ def _read_rules(folder: Path) -> Iterator[_Rules]:
     for name in _IGNORE_FILES:
         with suppress(OSError):
             lines = (folder / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            yield _Rules(folder, _lenient_spec(lines))
+            yield _Rules(folder, _lenient_spec(tuple(lines)))
 
 
-def _lenient_spec(lines: Iterable[str]) -> GitIgnoreSpec:
+@functools.lru_cache(maxsize=256)
+def _lenient_spec(lines: tuple[str, ...]) -> GitIgnoreSpec:
     """Git passes over a malformed line, where pathspec refuses the file."""
     valid = []
     for line in lines:

@@ -24,6 +24,10 @@ class Files:
             self.read[path] = _source(path, self.text(path))
         return self.read[path]
 
+    def keep(self, path: Path, text: str) -> None:
+        """Make the check depend on a file that has been read already."""
+        self.read.setdefault(path, _source(path, text))
+
     def text(self, path: Path) -> str:
         """A file's text, without making the check depend on it."""
         if path in self.buffers:

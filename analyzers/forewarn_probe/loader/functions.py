@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -24,7 +24,13 @@ from forewarn_probe.protocol import Doubt
 class SlicedCall:
     entered: ClassVar[list[ast.FunctionDef]] = []
 
-    def __init__(self, source: relevance.Source, caller: Step | None = None, call: ast.Call | None = None) -> None:
+    def __init__(
+        self,
+        source: relevance.Source,
+        caller: Step | None = None,
+        call: ast.Call | None = None,
+        values: Mapping[str, Any] = {},
+    ) -> None:
         function, home = source
         self.function = function
         self.scope = Scope(
@@ -36,6 +42,8 @@ class SlicedCall:
         self.passed: dict[str, str] = {}
         """The parameter that each of the caller's variables is passed as."""
         self._bind_parameters(function.args, caller, call)
+        for name, value in values.items():
+            self._bind(name, functools.partial(values.get, name), value)
         self.block = Block(function.body, self.scope, self.scope.timeline, context)
         self.block.load()
         self.explored = False

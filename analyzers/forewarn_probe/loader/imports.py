@@ -8,6 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 from forewarn_probe import doubts
@@ -15,6 +16,7 @@ from forewarn_probe.loader import search_path
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.scope import UNBOUND
 from forewarn_probe.loader.step import Step
+from forewarn_probe.stand_ins import packages
 
 
 def one_by_one(node: ast.Import | ast.ImportFrom) -> Iterator[ast.stmt]:
@@ -66,6 +68,9 @@ class Import(Step):
 class StarImport(Import):
     """Asked for each name that nothing else binds."""
 
+    module: ModuleType | None = None
+    """None while it is being imported, for an import that comes back round."""
+
     def execute(self) -> None:
         name = importlib.util.resolve_name(self.source, self.scope.module.globals.get("__package__"))
         importer = self.scope.builtins.get("__import__", builtins.__import__)
@@ -74,6 +79,8 @@ class StarImport(Import):
     def give(self, name: str) -> Any:
         if name == "*" or name.startswith("__") or (name in vars(builtins) and self.source not in sys.modules):
             return UNBOUND
+        if name in (stand_ins := packages.replaced(self.source)):
+            return stand_ins[name]
         self.run()
         exported = getattr(self.module, "__all__", None)
         if name.startswith("_") if exported is None else name not in exported:

@@ -22,7 +22,7 @@ import torch
 from forewarn_probe import channel, places
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import layers
-from forewarn_probe.loader import search_path
+from forewarn_probe.loader import configs, search_path
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.imports import Import
@@ -56,6 +56,8 @@ class SlicedModule(ModuleType):
         scope = self.scope_of()
         cell = scope.timeline.now().cell(name) if scope and isinstance(value, ModuleType) else None
         step = cell.origin().step if cell else None
+        if cell and value is self:
+            return
         if not isinstance(step, Import) or not step.source.endswith(f".{name}"):
             super().__setattr__(name, value)
 
@@ -87,6 +89,8 @@ def install(sources: Mapping[str, str], scripts: set[str]) -> None:
     overridden_builtins.update(
         {"__build_class__": _build_class, "__import__": packages.import_for_user, FORWARD: forward_of}
     )
+    for name in configs.INSTANTIATE:
+        packages.replace(name, configs.instantiate)
     sys.meta_path.insert(0, _Finder())
 
 
@@ -96,6 +100,9 @@ def open_file(path: str) -> Block:
         tree = parse(path)
         climbs = max((node.level for node in tree.body if isinstance(node, ast.ImportFrom)), default=0)
         name = search_path.module_name(Path(path), climbs)
+        _import_package_first(name, tree)
+        if path in _loaded:
+            return _blocks[id(_loaded[path])]
         folder = [os.path.dirname(path)] if Path(path).stem == "__init__" else None
         spec = importlib.util.spec_from_file_location(
             name, path, loader=_Loader(tree), submodule_search_locations=folder
@@ -108,6 +115,16 @@ def open_file(path: str) -> Block:
         sys.modules[name] = module
         spec.loader.exec_module(module)
     return _blocks[id(_loaded[path])]
+
+
+def _import_package_first(name: str, tree: ast.Module) -> None:
+    """As Python does. Left until one of the file's imports needs it, the package would find the file half made."""
+    package, top = name.rpartition(".")[0], name.partition(".")[0]
+    sources = [f"{top}." if node.level else node.module or "" for node in tree.body if isinstance(node, ast.ImportFrom)]
+    sources += [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
+    if package and any(source.partition(".")[0] == top for source in sources):
+        with suppress(Exception, Unavailable):
+            importlib.import_module(package)
 
 
 def parse(path: str) -> ast.Module:
@@ -158,6 +175,10 @@ class _Loader(importlib.abc.Loader):
         tree = self.tree or parse(path)
         _loaded[path] = module
         places.user_files.add(path)
+        folder = os.path.dirname(path)
+        if module.__name__ == os.path.basename(folder) and not hasattr(module, "__path__"):
+            # With no `__init__.py`, `model/model.py` is `model` from inside its folder and `model.model` from above.
+            module.__path__ = [folder]
         scope = Scope(path, _variables(module))
         scope.is_script = path in _scripts
         if "global " in _sources[path]:

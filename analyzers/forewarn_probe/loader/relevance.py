@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from forewarn_probe import doubts
+from forewarn_probe.loader.configs import INSTANTIATE
 from forewarn_probe.loader.effects import Function, dotted, is_aside, last_name, own_nodes, root_of
 from forewarn_probe.loader.imports import Import
 from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, View
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS
+from forewarn_probe.stand_ins.launches import TRAINERS
 
 _FACTORIES = (
     "rand",
@@ -37,6 +39,11 @@ _NOT_COMPUTING = (
         "nn.utils.clip", "testing", "ao", "quantization", "jit.save", "package", "export.save",
     )),
     "numpy.save",
+)  # fmt: skip
+# With their stand-ins, these read no data and need no cluster.
+_STOOD_IN = (
+    "torch.distributed.get_", "torch.distributed.is_", "torch.utils.data.", "torchvision.datasets.",
+    "torchvision.transforms.",
 )  # fmt: skip
 _PLAIN_BUILTINS = {
     "abs", "dict", "enumerate", "float", "getattr", "int", "isinstance", "iter", "len", "list", "max", "min", "next",
@@ -113,7 +120,15 @@ def concerns_model(node: ast.AST, view: View) -> bool:
             return True
         if isinstance(each, ast.Call) and (_makes_tensor(each, view) or leads_to_model(each.func, view)):
             return True
+        if isinstance(each, ast.Call) and _instantiates_model(each, view):
+            return True
     return False
+
+
+def _instantiates_model(call: ast.Call, view: View) -> bool:
+    """Hydra builds datasets and loggers by the same call, and those wait until something needs them."""
+    key = last_name(call.args[0]).lower() if call.args else ""
+    return any(word in key for word in ("model", "net", "arch")) and library_name(call.func, view) in INSTANTIATE
 
 
 def _makes_tensor(call: ast.Call, view: View) -> bool:
@@ -150,8 +165,11 @@ def _mentions_model(node: ast.AST, view: View) -> bool:
 
 def is_safe(call: ast.Call, view: View) -> bool:
     """Whether the call itself, apart from its arguments, only computes."""
+    if _instantiates_model(call, view):
+        return True
     if name := library_name(call.func, view):
-        return name in EXAMPLE_CALLS or (name.startswith(_COMPUTING) and not name.startswith(_NOT_COMPUTING))
+        computes = name.startswith(_COMPUTING) and not name.startswith(_NOT_COMPUTING)
+        return computes or name in EXAMPLE_CALLS or name.startswith(_STOOD_IN)
     parts = dotted(call.func)
     if not parts or last_name(call.func) in ("log", "log_", "log_softmax"):
         return not is_aside(call) or last_name(call.func).startswith("log")
@@ -164,6 +182,16 @@ def is_safe(call: ast.Call, view: View) -> bool:
     return (
         is_plain(source.node) and not is_aside(call) if source else leads_to_model(call.func, view) or _is_record(value)
     )
+
+
+def starts_trainer(call: ast.Call, view: View) -> bool:
+    """Whether this is the `fit` of a Lightning trainer, which runs one step."""
+    owner: ast.AST | None = (
+        call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "fit" else None
+    )
+    if isinstance(owner, ast.Name) and (cell := view.cell(owner.id)):
+        owner, view = getattr(cell.origin().step.node, "value", None), cell.origin().step.view
+    return isinstance(owner, ast.Call) and library_name(owner.func, view) in TRAINERS
 
 
 def _is_record(value: object) -> bool:

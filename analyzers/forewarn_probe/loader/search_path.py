@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib.machinery
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _library_entries: set[str] = set()
@@ -25,6 +27,34 @@ def enter(path: str, root: str) -> None:
         for entry in os.listdir(folder):
             if entry.endswith(".py") or (entry in sys.modules and (folder / entry / "__init__.py").exists()):
                 _forget_library(entry.removesuffix(".py"))
+
+
+@contextmanager
+def visiting(path: str, root: str) -> Iterator[None]:
+    """Find modules and files as a run of this file would, for a while."""
+    before, folder = list(sys.path), os.getcwd()
+    enter(path, root)
+    with suppress(OSError):
+        os.chdir(os.path.dirname(path))
+    _replace_namesakes()
+    try:
+        yield
+    finally:
+        os.chdir(folder)
+        sys.path[:] = dict.fromkeys([*before, *sys.path])
+        _replace_namesakes()
+
+
+def _replace_namesakes() -> None:
+    """Two folders may each have a `utils.py`, and the name means the one that is now first on the path."""
+    for name, module in list(sys.modules.items()):
+        if "." not in name and hasattr(type(module), "scope_of"):
+            spec = importlib.machinery.PathFinder.find_spec(name)
+            if spec and spec.origin and spec.origin != module.__file__ and is_user_path(spec.origin):
+                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                    del sys.modules[loaded]
+                with suppress(ImportError, SyntaxError, OSError, ValueError):
+                    importlib.import_module(name)
 
 
 def _forget_library(name: str) -> None:

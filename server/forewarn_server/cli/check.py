@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from rich.console import Console
@@ -32,8 +33,16 @@ def check(options: argparse.Namespace) -> int:
     if options.format == "json":
         print(json.dumps(asdict(result.report), indent=2))
     else:
-        _Console(soft_wrap=True).print(Text("\n").join(render(result.report, result.texts)))
-    return int(_has_faults(result.report) or (options.strict and _has_gaps(result.report)))
+        show(render(result.report, result.texts))
+    return status_of(result.report, options.strict)
+
+
+def show(lines: Iterable[Text]) -> None:
+    _Console(soft_wrap=True).print(Text("\n").join(lines))
+
+
+def status_of(report: Report, strict: bool) -> int:
+    return int(_has_faults(report) or (strict and _has_gaps(report)))
 
 
 def _has_faults(report: Report) -> bool:

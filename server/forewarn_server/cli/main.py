@@ -50,11 +50,12 @@ def _dispatch(options: argparse.Namespace) -> int:
 
     from forewarn.errors import ForewarnError
     from forewarn_server.cli.check import check
+    from forewarn_server.cli.shapes import show_shapes
 
     # A cancelled CI job then closes its probes, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return check(options)
+        return show_shapes(options) if options.command == "shapes" else check(options)
     except ForewarnError as error:
         return _fail(str(error))
 
@@ -82,8 +83,17 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--opset", type=int, metavar="N", help="the ONNX opset")
     check.add_argument("--provider", metavar="cpu|cuda", help="the ONNX Runtime provider")
     check.add_argument("--format", choices=["text", "json"], default="text", help="the report's form (default: text)")
-    check.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
     check.add_argument("--jobs", type=int, metavar="N", help="files to check at once (default: one a core, up to 4)")
-    check.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")
+    shapes = commands.add_parser(
+        "shapes",
+        help="list the layers of a file's models, with their shapes",
+        description="List each layer of each model in a file: its line, shapes and parameters.",
+        epilog=check.epilog,
+        allow_abbrev=False,
+    )
+    shapes.add_argument("file", metavar="FILE", help="a Python file")
+    for command in (check, shapes):
+        command.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
+        command.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")
     commands.add_parser("server", help="run the language server on standard input and output")
     return parser

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from forewarn.errors import Cancelled, ForewarnError
 from forewarn.outcome import Outcome
-from forewarn.project.discovery import is_excluded, is_installed
+from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
 from forewarn.project.settings import load_settings
 from forewarn.session import Session
 from forewarn_server.lsp.documents import Document
@@ -77,7 +77,7 @@ class Checker:
             return
         # The saved files go first: the user is looking at them.
         self._restart(lambda check: check.path in paths)
-        self._restart(lambda check: check.path not in paths and not check.reads.isdisjoint(paths))
+        self._restart(lambda check: check.path not in paths and self._is_touched(check, paths))
         for check in self._checks.values():
             if not check.done and check.reads.isdisjoint(paths):
                 check.saved.update(paths)
@@ -91,6 +91,21 @@ class Checker:
             check.cancel.set()
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._session.close()
+
+    def _is_touched(self, check: _Check, paths: Set[Path]) -> bool:
+        """Whether the check read one of the files, or lacks a call site that one may now hold."""
+        if not check.reads.isdisjoint(paths):
+            return True
+        outcome = self._findings.outcome(check.path)
+        models = outcome.files[0].models if outcome else []
+        names = [model.name for model in models if model.example in (None, "inferred")]
+        signs = [*names, check.path.stem, check.path.parent.name]
+        # A file that is not open is not read here, on the event loop.
+        return bool(names) and any(
+            path not in self._documents or any(sign in self._documents[path].text for sign in signs)
+            for path in paths
+            if path.suffix in CALLER_SUFFIXES
+        )
 
     def _restart(self, wanted: Callable[[_Check], bool]) -> None:
         for check in list(filter(wanted, self._checks.values())):

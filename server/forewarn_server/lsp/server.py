@@ -17,7 +17,7 @@ from forewarn_server.lsp.findings import Findings
 from forewarn_server.lsp.options import concerns_us, read_overrides, wants_brief_hover
 from forewarn_server.lsp.positions import LineIndex
 
-_WATCHED = "**/*.{py,yaml,yml,json,toml}"
+_WATCHED = "**/*.{py,ipynb,yaml,yml,json,toml}"
 
 
 class _Protocol(LanguageServerProtocol):

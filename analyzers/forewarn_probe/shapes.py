@@ -1,0 +1,72 @@
+"""Records what each layer takes and gives, for `forewarn shapes`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from forewarn_probe import channel
+from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine.record import running
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import LayerRow, LayerTable
+
+
+@dataclass
+class _Call:
+    module: nn.Module
+    depth: int
+    inputs: list[str]
+    outputs: list[str] | None = None
+
+
+def install() -> None:
+    run_module = calls.run_module
+    made: list[_Call] = []
+
+    def recorded(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch._C._get_tracing_state():
+            return run_module(module, args, kwargs)
+        made.append(call := _Call(module, len(running), calls.types_of([args, kwargs])))
+        try:
+            result = run_module(module, args, kwargs)
+            call.outputs = calls.types_of(result)
+            return result
+        finally:
+            if call is made[0]:
+                _emit_tables(made)
+                made.clear()
+
+    calls.run_module = recorded
+
+
+def _emit_tables(made: list[_Call]) -> None:
+    """One for the model that was called, and one for the first call of each model within it."""
+    frame = next(user_frames(), None)
+    site = Place.of(frame).span() if frame else None
+    seen = set()
+    for at, call in enumerate(made):
+        own = [] if at else [layers.model_key(call.module)]
+        for key in calls.keys_run_by(type(call.module)) or own:
+            if key and key not in seen:
+                seen.add(key)
+                end = next((after for after in range(at + 1, len(made)) if made[after].depth <= call.depth), None)
+                names = {id(module): name for name, module in call.module.named_modules()}
+                rows = [_row(each, names.get(id(each.module), ""), each.depth - call.depth) for each in made[at:end]]
+                channel.emit(LayerTable(key, rows, site))
+
+
+def _row(call: _Call, name: str, depth: int) -> LayerRow:
+    frames = layers.birth_of(call.module).frames
+    # A class of the user's is born in its own constructor, and its line is the one that called that.
+    outside = [place for place, _ in frames if not _constructs(place, type(call.module))]
+    count = sum(each.numel() for each in call.module.parameters() if not isinstance(each, nn.UninitializedParameter))
+    built = outside[0].span() if outside else None
+    return LayerRow(name, type(call.module).__name__, depth, built, call.inputs, call.outputs, count)
+
+
+def _constructs(place: Place, cls: type) -> bool:
+    return any(getattr(vars(base).get("__init__"), "__code__", None) is place.code for base in cls.__mro__)
