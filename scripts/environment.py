@@ -9,9 +9,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
+VISION = VENV / "vision" / "site-packages"
 
 # On Linux, plain `torch` brings gigabytes of CUDA libraries that a check never uses.
 _CPU_TORCH = [["torch==2.13.0+cpu"], ["torch", "--index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]]
+_VISION = ["pillow", "timm", "torchvision==0.28.*"]
 _HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
 # Run by the environment's interpreter, since the caller's may be too old for tomllib.
 _REQUIREMENTS = """
@@ -49,6 +51,17 @@ def set_up(*, torch: bool, dev: bool) -> None:
     _require(*_pip(*subprocess.check_output(listing, input=project).decode().splitlines()))
     _require(*_pip("--no-deps", "--editable", ROOT))
     stamp.write_text("\n".join(sorted(wanted | done if state in done else wanted)))
+
+
+def set_up_vision() -> None:
+    """torchvision and timm go in a folder of their own, which only their tests put on the path.
+
+    As dependencies they would replace torch, and PyPI's torchvision does not import unaided beside a CPU build.
+    """
+    stamp = VISION / "forewarn-set-up.txt"
+    if not stamp.exists() or stamp.read_text().split() != _VISION:
+        _require(*_pip("--no-deps", "--upgrade", "--target", VISION, *_VISION))
+        stamp.write_text("\n".join(_VISION))
 
 
 def hand_over(*command: object) -> None:

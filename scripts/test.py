@@ -13,6 +13,7 @@ LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-im
 
 if __name__ == "__main__":
     environment.set_up(torch=True, dev=True)
+    environment.set_up_vision()
     arguments = sys.argv[1:]
     if "--lint" in arguments:
         arguments.remove("--lint")

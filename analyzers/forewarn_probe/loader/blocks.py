@@ -52,6 +52,8 @@ class Block:
                 }
         for name in list(changes):
             while (cell := view.cell(name)) and (name := alias_of(cell.origin().step.node)) not in ("", *changes):
+                if relevance.library_name(ast.Name(name), view):
+                    break  # `saved = torch.load(path)["model"]` is no part of `torch`.
                 changes.add(name)
         for name in sorted(binds | changes):
             earlier = view.cell(name)

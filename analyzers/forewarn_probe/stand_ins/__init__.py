@@ -1,14 +1,32 @@
-"""What the user's code gets in place of things that a check must not do, or cannot have."""
+"""What the user's code gets in place of things that a check must not do, or cannot have. See docs/libraries.md."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from forewarn_probe.stand_ins import arguments, exports, packages, training
+from forewarn_probe.stand_ins import (
+    arguments,
+    checkpoints,
+    cluster,
+    configs,
+    exports,
+    hugging_face,
+    kernels,
+    lightning,
+    packages,
+    progress,
+    training,
+    wrappers,
+)
+from forewarn_probe.stand_ins.vision import package as torchvision
 
 
 def install(sources: Mapping[str, str]) -> None:
-    arguments.install()
-    training.install()
+    """`sources` is the text that overrides the disk. No library is imported here."""
+    configs.install(sources)
+    for part in (
+        arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers
+    ):  # fmt: skip
+        part.install()
     for name, stand_in in {**exports.EXAMPLE_CALLS, **exports.UNCHANGED}.items():
         (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine.record import running
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins.vision.datasets import Images
 
 _backward: Any = torch.Tensor.backward
+# These may give any item, so the first will do.
+_UNSELECTIVE = (torch.utils.data.SequentialSampler, torch.utils.data.RandomSampler, torch.utils.data.DistributedSampler)
+_MOST_LABELS = 5000
 
 
 def install() -> None:
@@ -34,6 +38,30 @@ def _one_batch(loader: DataLoader[Any]) -> Iterator[Any]:
     elif loader.batch_size is None and loader.batch_sampler is not None:
         items = [data[index] for index in next(iter(loader.batch_sampler))]
     else:
-        items = [data[index] for index in range(min(loader.batch_size or 1, len(data)))]  # type: ignore[arg-type]
+        items = [data[index] for index in _indices(loader)]
     if items:
         yield loader.collate_fn(items if loader.batch_sampler is not None else items[0])
+
+
+def _indices(loader: DataLoader[Any]) -> list[Any]:
+    count, sampler = loader.batch_size or 1, loader.sampler
+    pool: Sequence[Any]
+    if isinstance(sampler, _UNSELECTIVE):
+        pool = range(len(loader.dataset))  # type: ignore[arg-type]
+    elif isinstance(sampler, torch.utils.data.SubsetRandomSampler):
+        pool = sampler.indices
+    else:
+        pool = list(itertools.islice(sampler, count))
+    chosen = list(pool[:count])
+    if chosen and _label(loader.dataset, chosen[0]) is not None:
+        # A head with too few classes fails only on a batch that holds the highest.
+        highest = max(pool[:_MOST_LABELS], key=lambda index: _label(loader.dataset, index) or 0)
+        if highest not in chosen:
+            chosen[-1] = highest
+    return chosen
+
+
+def _label(data: Any, index: Any) -> int | None:
+    while isinstance(data, Subset):
+        data, index = data.dataset, data.indices[index]
+    return data.label_at(index) if isinstance(data, Images) else None

@@ -1,0 +1,66 @@
+"""A cluster of one rank, which starts when something first needs it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import torch.distributed as dist
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from forewarn_probe.places import is_user_file
+
+_LAUNCHER = {
+    **dict.fromkeys(["RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "SLURM_PROCID", "SLURM_LOCALID"], "0"),
+    **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_NTASKS"], "1"),
+}
+
+
+class _Environment(os._Environ):  # type: ignore[type-arg]
+    """What a launcher would set, for code of the user's that has no default. A library sees no launcher."""
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return super().__getitem__(key)
+        except KeyError:
+            if key in _LAUNCHER and _user_is_asking():
+                return _LAUNCHER[key]
+            raise
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(
+            key, _LAUNCHER[key] if default is None and key in _LAUNCHER and _user_is_asking() else default
+        )
+
+
+def _user_is_asking() -> bool:
+    frame = sys._getframe(2)
+    if frame.f_code is os.getenv.__code__ and frame.f_back:
+        frame = frame.f_back
+    return is_user_file(frame.f_code.co_filename)
+
+
+def install() -> None:
+    os.environ.__class__ = _Environment
+    # With one rank there is nothing to synchronise, but the real one insists on a GPU.
+    nn.SyncBatchNorm.forward = _BatchNorm.forward  # type: ignore[method-assign]
+    if not dist.is_available():
+        return
+    c10d = dist.distributed_c10d
+    start, default_group = c10d.init_process_group, c10d._get_default_group
+
+    def the_group(*args: Any, **kwargs: Any) -> Any:
+        if not c10d.is_initialized():
+            from torch.testing._internal.distributed.fake_pg import FakeStore  # It registers the backend.
+
+            start("fake", rank=0, world_size=1, store=FakeStore())
+        return default_group()
+
+    def init_process_group(*args: Any, **kwargs: Any) -> None:
+        the_group()
+
+    vars(c10d)["_get_default_group"] = the_group
+    for module in (dist, c10d):
+        vars(module).update(init_process_group=init_process_group, new_group=lambda *args, **kwargs: the_group())

@@ -1,0 +1,53 @@
+"""tqdm, installed or not: it hands on what it is given, and starts no thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins.hooks import nothing
+
+
+class Bar:
+    n = 0
+    write = staticmethod(nothing)
+    clear = close = display = refresh = reset = unpause = update = nothing
+    set_description = set_description_str = set_postfix = set_postfix_str = nothing
+
+    def __init__(self, iterable: Any = None, desc: Any = None, total: Any = None, *_: Any, **options: Any) -> None:
+        self.iterable, self.desc, self.disable = iterable, desc, options.get("disable", False)
+        self.total = len(iterable) if total is None and _has_length(iterable) else total
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.iterable
+
+    def __len__(self) -> int:
+        return len(self.iterable) if self.total is None else int(self.total)
+
+    def __bool__(self) -> bool:
+        return self.total is None or self.total > 0
+
+    def __enter__(self) -> Bar:
+        return self
+
+    __exit__ = nothing
+
+
+def _has_length(iterable: Any) -> bool:
+    """A loader over a stream has `__len__`, and raises in it."""
+    try:
+        len(iterable)
+    except TypeError:
+        return False
+    return True
+
+
+def _trange(*bounds: int, **options: Any) -> Bar:
+    return Bar(range(*bounds), **options)
+
+
+def install() -> None:
+    for module in ("tqdm", "tqdm.auto", "tqdm.autonotebook", "tqdm.notebook", "tqdm.std"):
+        packages.replace(f"{module}.tqdm", Bar)
+        packages.replace(f"{module}.trange", _trange)

@@ -1,0 +1,131 @@
+"""Code for a cluster runs as one rank, and a missing kernel is nobody's fault."""
+
+import textwrap
+
+import pytest
+
+from programs import statuses
+
+NET = """
+import os
+import torch.distributed as dist
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.SyncBatchNorm(6)
+        self.fc = nn.Linear(4, 2)
+
+    def forward(self, x):
+        {step}
+        return self.fc(x)
+        #      ^^^^^^^^^^ shape-mismatch: `self.fc` expects 4 features but gets 6
+"""
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x = x[int(os.environ['RANK']) :: int(os.getenv('WORLD_SIZE'))]",
+        "x = x[:, : int(os.environ.get('WORLD_SIZE', 6))]",
+        "dist.barrier(); x = self.norm(x)",
+        "dist.all_reduce(x, group=dist.new_group([0], backend='nccl')); dist.broadcast(x, 0)",
+        "parts = [torch.empty_like(x) for _ in range(dist.get_world_size())]; dist.all_gather(parts, x); x = torch.cat(parts, 1)",
+        "dist.all_gather_into_tensor(torch.empty_like(x), x); dist.reduce_scatter_tensor(torch.empty_like(x), x)",
+    ],
+)
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_a_model_runs_past_its_collectives(project, step, rows):
+    report = project.check(NET.format(step=step) + f"Net()(torch.rand({rows}, 6))\n")
+    assert statuses(report) == {"Net": ("checked", "call-site")}
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    ["nn.parallel.DistributedDataParallel(net, device_ids=[rank])", "FSDP(net, device_id=rank)"],
+)
+def test_a_spawned_worker_runs_as_rank_0(project, wrapped):
+    script = f"""
+        from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+        import torch.multiprocessing as mp
+        def work(rank, size, more):
+            dist.init_process_group("nccl", rank=rank, world_size=size)
+            net = Net().to(rank)
+            net = {wrapped}
+            net(torch.rand(3, net.module.fc.in_features + more * dist.is_initialized()))
+        if __name__ == "__main__":
+            mp.spawn(work, args=(8, 2), nprocs=8)
+    """
+    report = project.check(NET.format(step="pass") + textwrap.dedent(script))
+    assert statuses(report)["Net"] == ("checked", "call-site")
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        "fsdp.fully_shard(Net(), mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16))",
+        "fsdp.FullyShardedDataParallel(Net(), mixed_precision=fsdp.MixedPrecision(torch.bfloat16))",
+    ],
+)
+def test_a_sharded_model_runs_in_the_precision_of_its_policy(project, wrapped):
+    step = "assert x.dtype == self.fc.weight.dtype == torch.bfloat16"
+    project.check(
+        NET.format(step=step) + f"from torch.distributed import fsdp\nnet = {wrapped}\nnet(torch.rand(3, 6))\n"
+    )
+
+
+ATTENTION = """
+from flash_attn import *
+class Net(nn.Module):
+    def forward(self, x):
+        y = (
+            {call}
+{mark}
+        )
+        return y.view({shape})
+Net()(torch.rand(2, 5, 4, 8).half().cuda())
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("flash_attn_func(x, x[:, :3, :2], x[:, :3, :2], causal=True)", "2, 5, 4, 8"),
+        ("flash_attn_qkvpacked_func(torch.stack([x] * 3, 2), 0.1)", "2, 5, 4, 8"),
+        ("flash_attn_kvpacked_func(x, torch.stack([x] * 2, 2))", "2, 5, 4, 8"),
+        ("flash_attn_varlen_func(x[0], x[1, :3], x[1, :3], None, None, 5, 3)", "5, 4, 8"),
+        ("flash_attn_varlen_qkvpacked_func(torch.stack([x[0]] * 3, 1), None, 5)", "5, 4, 8"),
+    ],
+)
+def test_flash_attention_gives_the_shape_of_its_queries(project, call, shape):
+    report = project.check(ATTENTION.format(call=call, mark="", shape=shape), targets=[])
+    assert statuses(report) == {"Net": ("checked", "call-site")}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "flash_attn_func(x, x[:, :, :3], x[:, :, :3])",
+        "flash_attn_func(x, x, x[:, :3])",
+        "flash_attn_func(x[0], x[0], x[0])",
+    ],
+)
+def test_flash_attention_refuses_what_the_kernel_would(project, call):
+    project.check(ATTENTION.format(call=call, mark=f"#           {'^' * len(call)} model-error", shape="-1"))
+
+
+@pytest.mark.parametrize(
+    ("top", "step", "reason"),
+    [
+        ("import absent_triton as triton\n@triton.jit\ndef kernel(x): pass", "kernel[(1,)](x)", "`absent_triton` is not installed"),
+        ("from torch.utils.cpp_extension import load\nfast = load('fast', ['fast.cu'])", "fast.run(x)", "`fast` would have to be compiled"),
+        ("", "torch.ops.mine.fused(x)", "it needs a custom kernel"),
+        ("try:\n    import absent_apex.ops as ops\nexcept ImportError:\n    ops = None", "ops.norm(x)", "`absent_apex.ops` is not installed"),
+        ("try:\n    from absent_ext import run\nexcept ImportError:\n    pass", "run(x)", "`absent_ext` is not installed"),
+        ("try:\n    import absent_ext\n    HAS = True\nexcept ImportError:\n    HAS = False", "assert HAS, 'install absent-ext'", "`absent_ext` is not installed"),
+        ("", "assert torch.distributed.get_world_size() == 8", "it needs hardware or a cluster"),
+    ],
+)  # fmt: skip
+def test_what_this_machine_lacks_is_no_fault(project, top, step, reason):
+    net = f"class Net(nn.Module):\n#     ^^^ not-checked\n    def forward(self, x):\n        {step}\n"
+    report = project.check(f"{top}\n{net}Net()(torch.rand(2, 3))\n")
+    assert reason in report.models[0].reason

@@ -1,0 +1,86 @@
+"""`fit` runs one training step of a real LightningModule."""
+
+import pytest
+
+from programs import statuses
+
+PROGRAM = """
+import {package} as L
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+def loader():
+    return DataLoader(datasets.MNIST("data", download=True, transform=transforms.ToTensor()), 8)
+
+class Data(L.LightningDataModule):
+    def setup(self, stage):
+        self.loader = loader()
+
+    def train_dataloader(self):
+        return self.loader
+
+class Net(L.LightningModule):
+    def __init__(self, width):
+        super().__init__()
+        self.save_hyperparameters()
+        self.fc = nn.Linear(self.hparams.width, 10)
+
+    def training_step(self, batch, index):
+        x, y = batch
+        x = x.flatten(1) + torch.zeros(1, device=self.device) * self.current_epoch
+        scores = self.fc(x)
+{mark}
+        self.log("loss", loss := F.cross_entropy(scores, y))
+        return loss
+
+def main():
+    import absent_logger
+    trainer = L.Trainer(accelerator="gpu", devices=8, precision="bf16-mixed", logger=absent_logger.Logger())
+    trainer.fit(Net({width}), {data})
+    trainer.save_checkpoint("net.ckpt")
+
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("package", "data"),
+    [("lightning", "loader()"), ("lightning.pytorch", "datamodule=Data()"), ("pytorch_lightning", "Data()")],
+)
+@pytest.mark.parametrize(("width", "mark"), [(784, ""), (780, "        #        ^^^^^^^^^^ shape-mismatch")])
+def test_fit_runs_one_step(project, package, data, width, mark):
+    report = project.check(PROGRAM.format(package=package, data=data, width=width, mark=mark), targets=[])
+    assert statuses(report)["Net"] == ("checked", "call-site")
+
+
+def test_a_model_from_a_checkpoint_is_not_built(project):
+    project.check("""
+        import lightning as L
+        class Net(L.LightningModule):
+            def forward(self, x):
+                return x
+        # forewarn: Net.load_from_checkpoint("net.ckpt")(torch.rand(2))
+        #           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ not-checked: This example was not checked: it needs what is saved in `net.ckpt`, and a check reads no weights
+    """)
+
+
+@pytest.mark.parametrize(
+    "step",
+    ["self.optimizers().zero_grad()", "self.logger.experiment.add_image(batch)", "batch * self.scale"],
+)
+def test_what_only_a_real_trainer_gives_makes_no_error(project, step):
+    project.write(
+        "model.py",
+        f"""
+        import lightning as L
+        class Net(L.LightningModule):
+            def on_train_start(self):
+                self.scale = 2
+
+            def training_step(self, batch):
+                return {step}
+        loader = torch.utils.data.DataLoader(torch.rand(4, 3))
+        L.Trainer().fit(Net(), loader)
+        """,
+    )
+    assert [each.code for each in project.outcome().files[0].diagnostics] == ["not-checked"]
