@@ -63,8 +63,8 @@ def run(
     outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress)
     reports = merge(report for outcome in outcomes for report in outcome.files)
     return Run(
-        Report(files=[_shorten_paths(report) for report in reports]),
-        {_shorten(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
+        Report(files=[shorten_paths(report) for report in reports]),
+        {shorten_path(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
     )
 
 
@@ -107,18 +107,18 @@ def _check_all(files: Mapping[Path, Settings], jobs: int, progress: Progress) ->
             pool.shutdown(cancel_futures=True)
 
 
-def _shorten(path: str) -> str:
+def shorten_path(path: str) -> str:
     here = Path.cwd()
     return Path(path).relative_to(here).as_posix() if Path(path).is_relative_to(here) else path
 
 
-def _shorten_paths(report: FileReport) -> FileReport:
+def shorten_paths(report: FileReport) -> FileReport:
     def shorten(diagnostic: Diagnostic) -> Diagnostic:
-        related = [replace(place, path=_shorten(place.path)) for place in diagnostic.related]
+        related = [replace(place, path=shorten_path(place.path)) for place in diagnostic.related]
         fixes = [
-            replace(fix, edits=[replace(edit, path=_shorten(edit.path)) for edit in fix.edits])
+            replace(fix, edits=[replace(edit, path=shorten_path(edit.path)) for edit in fix.edits])
             for fix in diagnostic.fixes
         ]
         return replace(diagnostic, related=related, fixes=fixes)
 
-    return replace(report, path=_shorten(report.path), diagnostics=list(map(shorten, report.diagnostics)))
+    return replace(report, path=shorten_path(report.path), diagnostics=list(map(shorten, report.diagnostics)))

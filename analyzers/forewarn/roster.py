@@ -36,10 +36,10 @@ class Roster:
         self.facts = facts
         self.files = files
         outline = outline_of(source)
-        entries = []
+        entries, tried = [], {each.model for each in facts.unchecked if each.code}
         for cls in models.candidates(outline):
             key = f"{source.path}:{cls.first_line}"
-            if key not in facts.not_models and (key in facts.ran or models.is_certain(cls, outline)):
+            if key not in facts.not_models and (key in facts.ran or key in tried or models.is_certain(cls, outline)):
                 entries.append(Entry(key, cls.name, cls.range, facts.ran.get(key), self._excuse(key)))
         for key, ran in facts.ran.items():
             path, _, line = key.rpartition(":")
@@ -102,6 +102,9 @@ class Roster:
 
     def _assigned_at(self, line: int, kind: str) -> tuple[str, Range]:
         where = self.source.range_of(Span(str(self.source.path), line))
+        for function in outline_of(self.source).functions:
+            if kind == "function" and function.first_line == line:
+                return function.name, function.range
         for node in self.source.nodes(cst.Assign):
             if self.source.ranges[node].start.line == line:
                 target = node.targets[0].target

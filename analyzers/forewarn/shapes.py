@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from forewarn.api import Run, _shorten, _shorten_paths
+from forewarn.api import Run, shorten_path, shorten_paths
 from forewarn.errors import ForewarnError
 from forewarn.project.files import Files
 from forewarn.project.settings import load_settings, locate_python
@@ -34,8 +34,8 @@ def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Run
     with Session() as session:
         *_, (outcome, facts) = session.stages(path, settings, layers=True)
     run = Run(
-        Report(files=list(map(_shorten_paths, outcome.files))),
-        {_shorten(str(file)): text for file, text in outcome.texts.items()},
+        Report(files=list(map(shorten_paths, outcome.files))),
+        {shorten_path(str(file)): text for file, text in outcome.texts.items()},
     )
     if not outcome.files[0].models:
         return [], run

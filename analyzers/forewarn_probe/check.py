@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import random
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import nn
 
-from forewarn_probe import channel, doubts, shapes, stand_ins, targets
+from forewarn_probe import channel, comments, doubts, shapes, stand_ins, targets
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
 from forewarn_probe.engine.hollow import Hollow
@@ -22,12 +20,10 @@ from forewarn_probe.infer import declared
 from forewarn_probe.infer import models as inference
 from forewarn_probe.loader import modules, search_path, sites
 from forewarn_probe.loader.blocks import Block
-from forewarn_probe.loader.step import Context
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import (
     BUILT_TARGETS,
     Candidate,
-    Comment,
     Doubt,
     Fault,
     Message,
@@ -35,8 +31,6 @@ from forewarn_probe.protocol import (
     Plan,
     Ran,
     ShapesDone,
-    Site,
-    Span,
     Unchecked,
     Verdict,
 )
@@ -44,7 +38,6 @@ from forewarn_probe.protocol import (
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
 _MOST_TRACES = 3
-_PRELUDE = {"torch": "import torch", "nn": "from torch import nn", "SimpleNamespace": "from types import SimpleNamespace"}
 
 
 def run(plan: Plan, emit: Callable[[Message], None]) -> None:
@@ -83,48 +76,16 @@ class Check:
             return channel.emit(Unchecked(None, doubt))
         with calls.examples_from("comment"):
             for comment in self.plan.comments:
-                self.run_comment(block, comment)
+                comments.run(comment, block)
         for site in self.plan.sites:
             if site.always or any(self.key(candidate) not in self.settled for candidate in self.plan.candidates):
-                self.run_site(site)
+                sites.run(site, self.plan.root)
         for candidate in self.plan.candidates:
             if self.key(candidate) not in self.settled:
                 self.run_candidate(block, candidate)
         for example in {example.key: example for example in reversed(calls.state.examples)}.values():
             other_mode.check(example)
         return None
-
-    def run_comment(self, block: Block, comment: Comment) -> None:
-        span = Span(
-            self.plan.path, comment.line, comment.column, comment.line, comment.column + len(comment.code.encode())
-        )
-        try:
-            body = ast.parse(comment.code).body
-        except SyntaxError as error:
-            return channel.emit(Unchecked(None, Doubt("example", f"SyntaxError: {error.msg}"), span=span))
-        for node in (node for statement in body for node in ast.walk(statement) if hasattr(node, "lineno")):
-            _move(node, comment)
-        # The comment may use torch even where the file imports only parts of it.
-        missing = [name for name in _PRELUDE if block.timeline.now().cell(name) is None]
-        prelude = ast.parse("\n".join(_PRELUDE[name] for name in missing)).body
-        timeline = type(block.timeline)(block.timeline.now())
-        for step in Block([*prelude, *body], block.scope, timeline, Context()).steps:
-            step.try_to_run()
-            if step.failure and step.failure != faults.FAULT and step.failure.kind != "loop":
-                inside = step.failure.span is None or (step.failure.span.path, step.failure.span.line) == (
-                    span.path,
-                    span.line,
-                )
-                doubt = (
-                    Doubt("example", step.failure.subject, span)
-                    if inside and step.failure.kind == "failed"
-                    else step.failure
-                )
-                return channel.emit(Unchecked(None, doubt, span=span))
-        return None
-
-    def run_site(self, site: Site) -> None:
-        sites.run(site, self.plan.root)
 
     def run_candidate(self, block: Block, candidate: Candidate) -> None:
         key = self.key(candidate)
@@ -169,7 +130,7 @@ class Check:
             answer = targets.Answer(doubt=error.doubt)
         except Exception as error:
             answer = targets.Answer(doubt=Doubt("backend", faults.summary(error)))
-        channel.emit(Verdict(example.key, target, asked, **vars(answer)))
+        channel.emit(Verdict(example.key, target, asked, **vars(answer), guessed=example.kind == "inferred"))
 
 
 def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:
@@ -181,12 +142,6 @@ def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:
             cell.get()
         cell = cell.earlier
     return next((cls for cls, known in layers.user_classes.items() if known == key), None)
-
-
-def _move(node: Any, comment: Comment) -> None:
-    node.lineno = node.end_lineno = comment.line
-    node.col_offset += comment.column
-    node.end_col_offset += comment.column
 
 
 def _prepare_process(plan: Plan) -> None:

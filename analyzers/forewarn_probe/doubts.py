@@ -12,6 +12,8 @@ from forewarn_probe.protocol import Doubt
 
 Ledger = dict[Doubt, None]  # An ordered set.
 _open: list[Ledger] = [{}]
+doubted_names: set[str] = set()
+"""The variables whose values came with a doubt."""
 
 
 class Unavailable(BaseException):

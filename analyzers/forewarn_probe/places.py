@@ -12,6 +12,8 @@ from typing import NamedTuple
 from forewarn_probe.protocol import Frame, Span
 
 user_files: set[str] = set()
+sources: dict[str, str] = {}
+"""The text of each file that has been loaded, and of each unsaved buffer."""
 is_user_file = user_files.__contains__
 
 

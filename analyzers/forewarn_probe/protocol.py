@@ -318,3 +318,5 @@ class Verdict(Message):
     """Why the model could not be captured."""
     doubt: Doubt | None = None
     """Why the answer is unknown."""
+    guessed: bool = False
+    """Whether the example was inferred, so that a refusal which depends on sizes may not hold for the real ones."""

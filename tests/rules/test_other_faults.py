@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from programs import Project, statuses
-
 from forewarn.session import Session
+from programs import Project, statuses
 
 LARGE = json.loads((Path(__file__).parents[1] / "engine" / "large.json").read_text())
 

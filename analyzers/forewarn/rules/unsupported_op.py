@@ -33,12 +33,16 @@ def check(verdicts: list[Verdict], files: Files) -> Iterator[Finding]:
             yield spot.finding(
                 CODE,
                 _message(verdict, refusal, spot),
-                "error" if verdict.asked else "information",
+                "error" if verdict.asked and not _may_be_the_guess(verdict, refusal) else "information",
                 targets=[verdict.target],
                 op=refusal.op,
                 count=total,
                 hint=_hint(refusal),
             )
+
+
+def _may_be_the_guess(verdict: Verdict, refusal: Refusal) -> bool:
+    return verdict.guessed and refusal.reason is not None and refusal.since is None
 
 
 def _site(verdict: Verdict, refusal: Refusal) -> object:
@@ -50,7 +54,8 @@ def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:
     within = f" in {spot.subject()}" if spot.layer else ""
     opset = f" at opset {verdict.opset}" if verdict.opset else ""
     reason = f": {one_line(refusal.reason)}" if refusal.reason else ""
-    return f"{_BACKENDS[verdict.target]} cannot convert {op}{within}{opset}{reason}"
+    guess = " with the inferred input" if _may_be_the_guess(verdict, refusal) else ""
+    return f"{_BACKENDS[verdict.target]} cannot convert {op}{within}{opset}{guess}{reason}"
 
 
 def _hint(refusal: Refusal) -> str:

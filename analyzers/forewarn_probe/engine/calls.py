@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from types import FrameType
 from typing import Any
 
@@ -121,8 +121,14 @@ def report_ran(module: nn.Module, inputs: list[str], outputs: list[str]) -> None
     if keys := keys_run_by(type(module)):
         for key in keys:
             channel.emit(Ran(key, state.kind, inputs, outputs))
-    elif next(module.parameters(), None) is not None and (built := layers.model_key(module)):
+    elif _is_put_together(module) and (built := layers.model_key(module)):
         channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__))
+
+
+def _is_put_together(module: nn.Module) -> bool:
+    """Whether one of torch's own modules is a model: not a loss, nor a wrapper around a class of the user's."""
+    wrapped = getattr(module, "_modules", {}).get("module")
+    return next(module.parameters(), None) is not None and type(wrapped) not in layers.user_classes
 
 
 def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
@@ -133,7 +139,9 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     outermost = bool(builders) and receiver(builders[-1]) is self
     placeholders = outermost and any(map(_is_placeholder, _given(builders[-1])))
     own = [frame for frame in builders if receiver(frame) is self] if type(self) in layers.user_classes else []
-    arguments = ", ".join(f"{name}={as_source(value) or '...'}" for name, value in _arguments(own[-1])) if own else "..."
+    arguments = (
+        ", ".join(f"{name}={as_source(value) or '...'}" for name, value in _arguments(own[-1])) if own else "..."
+    )
     named = _MOST_NAMED_FRAMES if isinstance(self, layers.SIZED) else 0
     built = [(place, numbers_in(frames[at]) if at < named else {}) for at, place in enumerate(places)]
     layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders, arguments))
@@ -146,8 +154,10 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
 def as_source(value: object) -> str | None:
     """The text of a plain value."""
     items = value if type(value) in (list, tuple) else [value]
+    if is_dataclass(value) and not isinstance(value, type):
+        items = list(getattr(value, "__dict__", {"": value}).values())
     plain = all(type(item) in (int, float, bool, str, type(None)) for item in items)  # type: ignore[attr-defined]
-    return repr(value) if plain and len(repr(value)) < 200 else None
+    return repr(value) if plain and len(repr(value)) < 400 else None
 
 
 def _arguments(frame: FrameType) -> list[tuple[str, object]]:
@@ -199,7 +209,7 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
                 channel.emit(Ran(ran, state.kind, *types))
     if not owned or type(module) in layers.user_classes:
         report_ran(module, inputs, types_of(result))
-    if key and not owned:
+    if key and not owned and (type(module) in layers.user_classes or next(module.parameters(), None) is not None):
         reached = {key, *(ran for cls in state.finished for ran in keys_run_by(cls))}
         state.examples.append(Example(key, module, *kept, state.kind, reached, doubts.current()))
     return result

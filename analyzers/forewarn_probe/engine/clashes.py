@@ -11,6 +11,7 @@ import dis
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,8 +79,10 @@ def diagnose(scene: Scene) -> Clash | None:
     if _INDEX.search(scene.message) and "selected index k" not in scene.message:
         return _index(scene)
     for explain in (_layer_input, _kernel, _reshape, _join, _product, _loss, _broadcast):
-        if clash := next(explain(scene), None):
-            return clash
+        # An op's arguments can be anything at all when it fails. The plain wording then still holds.
+        with suppress(LookupError, ArithmeticError, TypeError, ValueError, AttributeError):
+            if clash := next(explain(scene), None):
+                return clash
     return scene.clash("shape", scene.values) if _SHAPE.search(scene.message) else None
 
 

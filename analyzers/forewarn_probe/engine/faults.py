@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from forewarn_probe import channel, doubts, guard
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls, independence, layers
 from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.record import failed_call
 from forewarn_probe.places import numbers_in, raised_in, receiver
@@ -56,7 +56,7 @@ def report(fault: Fault, error: BaseException) -> None:
         return
     visits = calls.trail(error)
     for visit in visits:
-        if visit is visits[-1] or type(visit.module) in layers.user_classes:
+        if visit.module is model_behind(error) or type(visit.module) in layers.user_classes:
             calls.report_ran(visit.module, [calls.describe(value) for value in visit.inputs], [])
     for frame, _ in raised_in(error):
         if isinstance(owner := receiver(frame), nn.Module) and all(owner is not visit.module for visit in visits):
@@ -121,7 +121,8 @@ def describe(error: BaseException) -> Fault | None:
     owner = receiver(frames[0][0]) if frames else None
     root = owner if isinstance(owner, nn.Module) else model
     clash = diagnose(Scene(error, innermost.module if innermost else None, innermost.inputs if innermost else [], root))
-    if model is None and clash is None and not _misbuilt(error):
+    in_function = calls.state.kind == "comment" and len(frames) > 1
+    if model is None and clash is None and not in_function and not _misbuilt(error):
         return None
     stack = [place.frame(numbers_in(frame)) for frame, place in frames]
     layer = _called_layer(visits, frames[0][0] if frames else None) if innermost else None
@@ -131,6 +132,7 @@ def describe(error: BaseException) -> Fault | None:
         found += [doubt for doubt in birth.doubts if doubt not in found]
         if birth.placeholders and calls.state.kind != "comment" and _smells_of_placeholder(error):
             found.append(Doubt("placeholder", "", place_of(error)))
+    found = independence.relevant(found, clash)
     key = layers.model_key(model) if model is not None else None
     return Fault(
         key, type(error).__name__, str(error)[:2000], stack, _op_name(error), layer, clash, found, calls.state.kind

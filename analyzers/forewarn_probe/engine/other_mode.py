@@ -1,4 +1,4 @@
-"""Runs an example again in the mode that it did not use, for the branches that only training, or only testing, takes."""
+"""Runs an example again in the mode that it did not use, for the branches that only the other takes."""
 
 from __future__ import annotations
 

@@ -81,7 +81,14 @@ class _Tracer:
         if op is None or self.forks > _MOST_FORKS:
             return Size(size, "op")
         port = layers.outlet(op.module, len(value.shape))
-        if op.module and port and port.axis == axis and op.name.startswith(_WEIGHTED) and size % port.size == 0:
+        if (
+            op.module
+            and port
+            and port.axis == axis
+            and op.name.startswith(_WEIGHTED)
+            and port.size
+            and size % port.size == 0
+        ):
             own = setting(op.module, port.parameter, port.size, self.root)
             return own if size == port.size else Size(size, "product", parts=[Size(size // port.size, "op"), own])
         sources = op.operands()

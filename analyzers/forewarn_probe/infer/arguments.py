@@ -30,11 +30,19 @@ _NUMBERS = (
     (r"(img|image|im)_?(size|dim|res)|resolution|height|^(max_)?(seq_?)?len(gth)?$|block_size|max_pos", 32),
     (r"vocab|n_?tokens?|num_(tokens|embeddings|words)", 64),
 )
-_COUNT = re.compile(r"layers?$|depth|blocks?$|^n_?(res|steps|iter|stack|stage|level)|^num_(res|steps|iter|stack|stage|level)")
-_FRACTION = re.compile(r"drop|^p$|prob|(^|_)rate$|momentum|slope|^(alpha|beta|gamma|tau|margin|sigma|std)$|thresh|temperature|decay|smooth")
-_FLAG = re.compile(r"^(use|is|has|with|do|no|add|apply|enable|return|need|share|freeze|tie)_|^(bias|affine|inplace|bidirectional|batch_first|bn|residual|pretrained|causal|train|training|verbose|cuda|gpu)$")
+_COUNT = re.compile(
+    r"layers?$|depth|block_?count|blocks?$|^n_?(res|steps|iter|stack|stage|level)|^num_(res|steps|iter|stack|stage|level)"
+)
+_FRACTION = re.compile(
+    r"drop|^p$|prob|(^|_)rate$|momentum|slope|^(alpha|beta|gamma|tau|margin|sigma|std)$|thresh|temperature|decay|smooth"
+)
+_FLAG = re.compile(
+    r"^(use|is|has|with|do|no|add|apply|enable|return|need|share|freeze|tie)_|^(bias|affine|inplace|bidirectional|batch_first|bn|residual|pretrained|causal|train|training|verbose|cuda|gpu)$"
+)
 _SHAPE = re.compile(r"shape$|sizes$|dims$|_list$|^(widths|depths|strides|dilations)$")
-_SETTINGS = re.compile(r"^(config|cfg|conf|args|opts?|options|h?params|hps?|settings|h)$|_(config|cfg|args|params|opt)$")
+_SETTINGS = re.compile(
+    r"^(config|cfg|conf|args|opts?|options|h?params|hps?|settings|h)$|_(config|cfg|args|params|opt)$"
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,11 @@ def slots_of(cls: type, known: Mapping[str, str], look_up: Lookup) -> dict[str, 
             slots[name] = Slot((known[name].replace("{", "{{").replace("}", "}}"),))
         elif parameter.default is parameter.empty:
             slot = guess(name, annotation, usages.of_parameter(function, name))
-            record = _record_class(name, annotation, cls, function, look_up) if slot.options[0] == CONFIG or annotation else None
+            record = (
+                _record_class(name, annotation, cls, function, look_up)
+                if slot.options[0] == CONFIG or annotation
+                else None
+            )
             if record:
                 slots[name] = Slot((f"{record.__name__}(...)", CONFIG))
                 slots.update({f"{name}.{key}": each for key, each in _fields_of(record, function).items()})
@@ -83,7 +95,11 @@ def parameters_of(cls: type) -> dict[str, tuple[inspect.Parameter, ast.FunctionD
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
             function = usages.node_of(vars(base)["__init__"])
             for at, each in enumerate(parameters):
-                if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) and at >= passed[0] and each.name not in passed[1]:
+                if (
+                    each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+                    and at >= passed[0]
+                    and each.name not in passed[1]
+                ):
                     found.setdefault(each.name, (each, function))
             if not any(each.kind is each.VAR_KEYWORD for each in parameters):
                 break
@@ -96,7 +112,9 @@ def _passed_to_base(constructor: ast.FunctionDef | None) -> tuple[int, set[str |
     for node in ast.walk(constructor or ast.Pass()):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "__init__":
             names = {keyword.arg for keyword in node.keywords}
-            plain = [each for each in node.args if not isinstance(each, ast.Starred) and getattr(each, "id", "") != "self"]
+            plain = [
+                each for each in node.args if not isinstance(each, ast.Starred) and getattr(each, "id", "") != "self"
+            ]
             return len(plain) if None in names else 1000, names
     return 1000, set()
 
@@ -108,13 +126,23 @@ def _annotation(parameter: inspect.Parameter) -> str:
     return annotation.__name__ if isinstance(annotation, type) else str(annotation).strip("'\"")
 
 
-def _record_class(name: str, annotation: str, cls: type, function: ast.FunctionDef | None, look_up: Lookup) -> type | None:
+def _record_class(
+    name: str, annotation: str, cls: type, function: ast.FunctionDef | None, look_up: Lookup
+) -> type | None:
     """The class of a configuration argument: the annotated one, or one of the file's that has the fields in use."""
     named = [annotation, getattr(getattr(cls, "config_class", None), "__name__", "")]
     for each in named:
         record = look_up(each) if each.isidentifier() else None
-        if isinstance(record, type) and record.__module__ != "builtins" and (_SETTINGS.search(name) or dataclasses.is_dataclass(record)):
-            return record if record.__name__ == each and not issubclass(record, (dict, nn.Module)) and each != "Namespace" else None
+        if (
+            isinstance(record, type)
+            and record.__module__ != "builtins"
+            and (_SETTINGS.search(name) or dataclasses.is_dataclass(record))
+        ):
+            return (
+                record
+                if record.__name__ == each and not issubclass(record, (dict, nn.Module)) and each != "Namespace"
+                else None
+            )
     used = usages.of_parameter(function, name).attributes
     for record in look_up("*") if not annotation else ():
         if used <= {field.name for field in dataclasses.fields(record)} | set(dir(record)):
@@ -150,17 +178,27 @@ def guess(name: str, annotation: str, usage: Usage) -> Slot:
         return with_options("torch.float32")
     if module := _module_options(name, kind, usage):
         return with_options(*module, hides_shapes=not re.search("norm|act|nonlin|relu|drop", name))
-    if usage.is_record or (_SETTINGS.search(name) and not usage.length and not kind.startswith("int") and (len(name) > 1)):
+    if usage.is_record or (
+        _SETTINGS.search(name) and not usage.length and not kind.startswith("int") and (len(name) > 1)
+    ):
         return with_options(CONFIG, "{n}")
-    if kind.startswith("tensor") or kind.startswith("torch.tensor") or usage.is_tensor:
+    if kind.startswith(("tensor", "torch.tensor")) or usage.is_tensor:
         return with_options("torch.rand({n}, {n})", "torch.rand({n})")
     if usage.length or kind.startswith(("list", "tuple", "sequence")) or _SHAPE.search(name):
         lengths = dict.fromkeys([max(usage.length, 2), 3, 4, 5, 1])
         lists = [f"[{', '.join(['{n}'] * length)}]" for length in lengths]
         return with_options(*lists, "{n}", "(3, 32, 32)")
-    if kind.startswith("bool") or _FLAG.search(name) or (usage.tested and not usage.computed and not usage.counted and not kind):
+    if (
+        kind.startswith("bool")
+        or _FLAG.search(name)
+        or (usage.tested and not usage.computed and not usage.counted and not kind)
+    ):
         return with_options("False", "True")
-    if kind.startswith("str") or usage.attributes & {"lower", "upper"} or re.search(r"(^|_)(name|mode|type|path|method)$", name):
+    if (
+        kind.startswith("str")
+        or usage.attributes & {"lower", "upper"}
+        or re.search(r"(^|_)(name|mode|type|path|method)$", name)
+    ):
         return with_options("'relu'", "'name'", "None", "{n}")
     if not kind.startswith("int") and _FRACTION.search(name) and not re.search("growth|dilat|sampl|expan", name):
         return with_options("0.1", "{n}")
@@ -174,7 +212,12 @@ def guess(name: str, annotation: str, usage: Usage) -> Slot:
 
 def _module_options(name: str, kind: str, usage: Usage) -> tuple[str, ...]:
     named_like_code = re.search(r"(^|_)(norm|act|activation|nonlinearity)(_?(layer|fn|func|class|cls))?$", name)
-    if not (usage.called or "module" in kind or "callable" in kind or (named_like_code and not usage.tested and "bool" not in kind)):
+    if not (
+        usage.called
+        or "module" in kind
+        or "callable" in kind
+        or (named_like_code and not usage.tested and "bool" not in kind)
+    ):
         return ()
     if "norm" in name:
         classes: tuple[str, ...] = ("nn.BatchNorm2d", "nn.LayerNorm", "nn.BatchNorm1d", "nn.Identity")

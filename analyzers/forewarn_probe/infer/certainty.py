@@ -5,12 +5,43 @@ Each guess is varied in turn, and the two sizes are watched. Whatever cannot be 
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 from forewarn_probe.infer import repairs
 from forewarn_probe.infer.trials import Guess, Subject, Trial
+from forewarn_probe.protocol import Size
 
-_MOST_STEPS = 6
+_MOST_STEPS = 8
+_MOST_OPS = 80_000
+
+
+class Gap(NamedTuple):
+    expected: int
+    got: int
+    divides: bool = False
+    """Whether `got` is only a factor, which the input's size multiplies, so that it would have to divide `expected`."""
+
+    def is_like(self, other: Gap) -> bool:
+        if self.divides or other.divides:
+            moved = (self.expected == other.expected) == (self.got == other.got)
+            return self.divides == other.divides and moved and self.expected % self.got == other.expected % other.got
+        return self.expected * other.got == self.got * other.expected or self.width == other.width
+
+    @property
+    def width(self) -> int:
+        return self.expected - self.got
+
+
+class Sample(NamedTuple):
+    """The gap after one number went from `old` to `new`."""
+
+    gap: Gap
+    name: object
+    old: int
+    new: int
 
 
 def is_certain(subject: Subject, trial: Trial, others: list[Trial]) -> bool:
@@ -19,84 +50,153 @@ def is_certain(subject: Subject, trial: Trial, others: list[Trial]) -> bool:
         return False
     if trial.progress < 0:
         return not any(subject.option(guess, name) and len(slot.options) > 1 for name, slot in subject.slots.items())
-    if any(slot.hides_shapes for slot in subject.slots.values()) or not _is_firm(trial):
+    gap = gap_of(trial)
+    if gap is None or any(slot.hides_shapes for slot in subject.slots.values()):
         return False
     # At another rank, the same layer may be handed a size that the input does set.
-    if any(other.site == trial.site and not _is_firm(other) for other in others):
+    reranked = [each for each in others if each.site == trial.site and _ranks(each.guess) != _ranks(guess)]
+    reranked = [each for each in reranked if not each.lacks_batch]
+    if any(
+        (each.guess.numbers, each.guess.choices) == (guess.numbers, guess.choices) and not _keeps(each, gap)
+        for each in reranked
+    ):
         return False
-    gap = _sides(trial)
-    for varied in _other_inputs(guess):
-        other = subject.attempt(varied)
-        if _gets_past(other, trial) or (other.site == trial.site and _sides(other) != gap):
-            return False
     for varied in repairs.flags(subject, guess):
         other = _reach(subject, varied, trial)
-        if other is None or (other.site == trial.site and not _is_firm(other)):
+        if (
+            _gets_past(other, trial)
+            or _kind(other) == "join" != _kind(trial)
+            or (other.site == trial.site and not _keeps(other, gap))
+        ):
             return False
-    return _no_number_mends(subject, trial)
+    samples: list[Sample] = []
+    for sample in _samples(subject, trial, gap):
+        if sample is None:
+            return False
+        samples.append(sample)
+    return _stays_open(gap, samples)
 
 
-def _is_firm(trial: Trial) -> bool:
-    return repairs.is_firm(trial.fault.clash if trial.fault else None, trial.guess)
-
-
-def _sides(trial: Trial) -> tuple[int, int]:
-    """The two sizes, less any factor that the input's size sets."""
+def gap_of(trial: Trial) -> Gap | None:
     clash = trial.fault.clash if trial.fault else None
-    assert clash and clash.got
-    expected = repairs.firm_factor(clash.expected, trial.guess) if clash.expected else clash.details["shape"][-1]
-    return expected, repairs.firm_factor(clash.got, trial.guess)
+    if clash is None or clash.got is None or clash.kind not in ("features", "join", "broadcast", "matmul", "reshape"):
+        return None
+    wanted = clash.details.get("shape", [])
+    expected = clash.expected.value if clash.expected else abs(math.prod(wanted))
+    factor = repairs.firm_factor(clash.got, trial.guess)
+    if expected <= 0 or clash.got.value <= 0:
+        return None
+    if -1 in wanted:
+        # `x.view(-1, 9126)` after 64 channels.
+        flattens = len(wanted) == 2 and wanted[0] == -1 and len(clash.got.parts) > 2
+        return Gap(expected, factor, True) if flattens and expected % factor else None
+    if clash.kind == "features" and factor < clash.got.value and expected % factor:
+        return Gap(expected, factor, True)
+    return Gap(expected, clash.got.value)
+
+
+def _keeps(trial: Trial, gap: Gap) -> bool:
+    other = gap_of(trial)
+    return other is not None and gap.is_like(other)
+
+
+def _kind(trial: Trial) -> str | None:
+    return trial.fault.clash.kind if trial.fault and trial.fault.clash else None
+
+
+def _ranks(guess: Guess) -> list[int]:
+    return [len(each.shape) for each in guess.inputs or ()]
 
 
 def _gets_past(other: Trial, trial: Trial) -> bool:
-    return other.error is None or (other.site != trial.site and other.progress > trial.progress)
+    return other.error is None or (
+        other.site != trial.site and other.progress > trial.progress and _kind(other) is not None
+    )
 
 
-def _other_inputs(guess: Guess) -> list[Guess]:
+def _reach(subject: Subject, guess: Guess, trial: Trial) -> Trial:
+    """Adapt a varied guess's inputs until it runs, or fails at the same place. Else give its furthest trial."""
+    pending, tried = [guess], dict[Guess, Trial]()
+    while pending and len(tried) < _MOST_STEPS:
+        if (guess := pending.pop(0)) not in tried:
+            other = tried[guess] = subject.attempt(guess)
+            if other.error is None or other.site == trial.site:
+                return other
+            furthest = all(other.progress >= each.progress for each in tried.values())
+            at = (
+                0
+                if furthest and other.site not in [each.site for each in tried.values() if each is not other]
+                else len(pending)
+            )
+            pending[at:at] = repairs.direct(subject, other)
+    return max(tried.values(), key=lambda each: each.progress)
+
+
+def _samples(subject: Subject, trial: Trial, gap: Gap) -> Iterator[Sample | None]:
+    """None where a variation mends the mismatch, or where its effect cannot be seen."""
+    for name, old, new, alone, together in _variations(subject, trial, gap):
+        other = _reach(subject, alone, trial)
+        if other.site != trial.site and not _gets_past(other, trial) and together:
+            # The number is tied to others that were guessed equal to it.
+            other, name = _reach(subject, together, trial), old
+        if subject.ops > _MOST_OPS:
+            yield None
+        elif other.site == trial.site:
+            found = gap_of(other)
+            yield found and Sample(found, name, old, new)
+        elif _gets_past(other, trial) or together:
+            yield None
+
+
+def _variations(subject: Subject, trial: Trial, gap: Gap) -> Iterator[tuple[object, int, int, Guess, Guess | None]]:
+    guess, knobs = trial.guess, subject.knobs(trial.guess)
+    for name, old in knobs.items():
+        if subject.slots[name].is_width:
+            # A large step too, since `max(width // 16, 8)` is flat at first.
+            for factor in (2, 32):
+                widths = {other: value * factor for other, value in knobs.items() if subject.slots[other].is_width}
+                yield name, old, old * factor, guess.numbering({name: old * factor}), guess.numbering(widths)
+        else:
+            for new in (
+                {old + 1, old + 2, old * 2, old - 1} - {old, 0, -1} if _is_shaped_by_ops(trial) else {old * 2 or 1}
+            ):
+                yield name, old, new, guess.numbering({name: new}), None
     sizes = {(each.name, axis): size for each in guess.tensors for axis, size in enumerate(each.shape)}
-    groups = [[axis] for axis in sizes] + [[axis for axis in sizes if axis[1] == at] for at in range(5)]
-    groups.append([axis for axis in sizes if axis[1] > 1])
-    varied = [guess.resizing({axis: sizes[axis] * 2 for axis in group}) for group in groups if group]
-    return [each for each in dict.fromkeys(varied) if each != guess]
+    images = tuple(axis for axis in sizes if axis[1] > 1)
+    for group in (
+        dict.fromkeys([*((axis,) for axis in sizes), images]) if _is_shaped_by_ops(trial) and not gap.divides else ()
+    ):
+        # 21 as well as 2, for code that pads to a multiple.
+        for factor in (2, 21) if group else ():
+            varied = guess.resizing({axis: sizes[axis] * factor for axis in group})
+            yield group, sizes[group[0]], sizes[group[0]] * factor, varied, varied if factor == 2 else None
 
 
-def _reach(subject: Subject, guess: Guess, trial: Trial) -> Trial | None:
-    """Adapt a varied guess's inputs until it fails at the same place. None if it gets past it, or never there."""
-    for _ in range(_MOST_STEPS):
-        other = subject.attempt(guess)
-        if other.site == trial.site:
-            return other
-        repaired = None if other.error is None else next(repairs.direct(subject, other), None)
-        if repaired is None:
-            # A choice with which the model cannot even be built is no way out.
-            return other if other.progress < 0 else None
-        guess = repaired
-    return None
+def _is_shaped_by_ops(trial: Trial) -> bool:
+    """Whether anything but layers' settings goes into the two sizes."""
+
+    def loose(size: Size | None) -> bool:
+        if size is None or size.source == "layer" or size.witnesses:
+            return False
+        return size.source not in ("sum", "product") or any(map(loose, size.parts))
+
+    clash = trial.fault.clash if trial.fault else None
+    return clash is None or clash.kind == "reshape" or loose(clash.expected) or loose(clash.got)
 
 
-def _no_number_mends(subject: Subject, trial: Trial) -> bool:
-    expected, got = _sides(trial)
-    samples: list[tuple[int, int]] = []
-    lowest = Fraction(expected - got)
-    for name, value in subject.knobs(trial.guess).items():
-        slot, slope = subject.slots[name], Fraction(0)
-        for varied in (value * 2, value * 32) if slot.is_width else (value + 2 if value % 2 else value * 2 or 1,):
-            other = _reach(subject, trial.guess.numbering({name: varied}), trial)
-            if other is None or other.site != trial.site or not _is_firm(other):
-                # A stride or a padding changes no width, though it may break something else first.
-                if slot.is_width or _gets_past(subject.attempt(trial.guess.numbering({name: varied})), trial):
-                    return False
-                continue
-            samples.append(_sides(other))
-            slope = Fraction(samples[-1][0] - samples[-1][1] - expected + got, varied - value)
-        lowest -= slope * (value - 1)
-    if all(sample == (expected, got) for sample in samples):
+def _stays_open(gap: Gap, samples: list[Sample]) -> bool:
+    if gap.divides:
+        return all(gap.is_like(each.gap) for each in samples)
+    if any(each.gap.divides for each in samples):
+        return False
+    if all(gap.expected * each.gap.got == gap.got * each.gap.expected for each in samples):
         return True
-    if repairs.free_axes(trial.fault.clash.got, trial.guess):  # type: ignore[union-attr]
-        # One side must divide the other, which a number that sets only one of them could bring about.
-        return all((one == expected) == (other == got) and one % other == expected % got for one, other in samples)
-    if all(one * got == other * expected for one, other in samples):
-        return True
-    # Otherwise the gap must widen as any number grows, and be there even when all are 1.
-    sign = 1 if expected > got else -1
-    return all(sign * (one - other) >= sign * (expected - got) for one, other in samples) and sign * lowest > 0
+    # Otherwise no number may narrow the gap as it grows, and the gap must be there even when all are 1.
+    sign = 1 if gap.width > 0 else -1
+    drops: dict[object, Fraction] = {}
+    for each in samples:
+        slope = Fraction(sign * (each.gap.width - gap.width), each.new - each.old)
+        if slope < 0:
+            return False
+        drops[each.name] = max(drops.get(each.name, Fraction()), slope * (each.old - 1))
+    return abs(gap.width) > sum(drops.values())

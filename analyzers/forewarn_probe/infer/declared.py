@@ -23,7 +23,9 @@ def run(cls: type[nn.Module], scope: Scope, is_main: bool) -> None:
                 _call(_built(cls, scope), scope.look_up("get_inputs")())
             elif any(name in _words_of(cls) for name in _ATTRIBUTES):
                 model = _built(cls, None)
-                declared = next((each for name in _ATTRIBUTES if (each := getattr(model, name, None)) is not None), None)
+                declared = next(
+                    (each for name in _ATTRIBUTES if (each := getattr(model, name, None)) is not None), None
+                )
                 _call(model, declared() if inspect.ismethod(declared) else declared)
         except BaseException as error:
             faults.forget_half_built(error)
@@ -33,7 +35,9 @@ def run(cls: type[nn.Module], scope: Scope, is_main: bool) -> None:
 def _words_of(cls: type) -> set[str]:
     own = [base for base in cls.__mro__ if base in layers.user_classes]
     names = {name for base in own for name in vars(base)}
-    return names | {name for base in own for name in getattr(getattr(base.__init__, "__code__", None), "co_names", ())}
+    return names | {
+        name for base in own for name in getattr(getattr(vars(base).get("__init__"), "__code__", None), "co_names", ())
+    }
 
 
 def _built(cls: type[nn.Module], scope: Scope | None) -> nn.Module | None:

@@ -21,6 +21,7 @@ SIDE = 32
 _LENGTH = 8
 _IDS = re.compile(r"(^|_)(ids?|idx|ind(ex|ices)|tokens?|words?|labels?|positions?|pos)$")
 _LENGTHS = re.compile(r"(^|_)(len|lens|lengths?)$")
+_STATE = re.compile(r"hidden|h_?[x0]|(init_?|rnn_|prev_)?state")
 _JAXTYPES = {"Int": "int64", "Integer": "int64", "Int64": "int64", "Bool": "bool", "Float64": "float64"}
 
 
@@ -49,7 +50,9 @@ class Input:
         fill = "ones" if self.dtype == "bool" or _LENGTHS.search(self.name) else "zeros"
         one = f"torch.rand({sizes})" if self.dtype == "float32" else f"torch.{fill}({sizes}, dtype=torch.{self.dtype})"
         items = ", ".join(f"{key!r}: {one}" if self.form == "dict" else one for key in self.keys)
-        return {"tensor": one, "list": f"[{items}]", "tuple": f"({items},)", "dict": f"{{{items}}}"}.get(self.form, self.form)
+        return {"tensor": one, "list": f"[{items}]", "tuple": f"({items},)", "dict": f"{{{items}}}"}.get(
+            self.form, self.form
+        )
 
     def make(self) -> Any:
         made = eval(self.source(), {"torch": torch})
@@ -67,20 +70,36 @@ def shape_for(rank: int, width: int = WIDTH) -> tuple[int, ...]:
 
 def first_guess(model: nn.Module, method: Any, side: tuple[int, int] | None) -> tuple[Input, ...]:
     function = usages.node_of(method)
-    annotations = {each.arg: each.annotation for each in ast.walk(function) if isinstance(each, ast.arg)} if function else {}
+    annotations = (
+        {each.arg: each.annotation for each in ast.walk(function) if isinstance(each, ast.arg)} if function else {}
+    )
     shape, dtype = _first_layer_takes(model)
     shape = (*shape[:2], *side) if side and len(shape) == 4 else shape
     guesses: list[Input] = []
     for parameter in inspect.signature(method).parameters.values():
         plain_default = parameter.default is not parameter.empty and parameter.default is not None
-        if parameter.kind is parameter.VAR_KEYWORD or (parameter.kind is parameter.VAR_POSITIONAL and guesses) or plain_default:
+        if (
+            parameter.kind is parameter.VAR_KEYWORD
+            or (parameter.kind is parameter.VAR_POSITIONAL and guesses)
+            or plain_default
+        ):
             continue
         guess = Input(parameter.name, shape, "float32" if guesses else dtype)
-        guess = _annotated(guess, annotations.get(parameter.name), model) or _by_use(guess, annotations.get(parameter.name), usages.of_parameter(function, parameter.name))
+        guess = _annotated(guess, annotations.get(parameter.name), model) or _by_use(
+            guess, annotations.get(parameter.name), usages.of_parameter(function, parameter.name)
+        )
+        if (
+            _STATE.fullmatch(parameter.name)
+            and guesses
+            and any(isinstance(each, nn.RNNBase) for each in model.modules())
+        ):
+            guess = replace(guess, form="None")
         optional = parameter.default is None
         positional = parameter.kind is not parameter.KEYWORD_ONLY and not optional
         omitted = optional and any(each.form != "omitted" for each in guesses)
-        guesses.append(replace(guess, form="omitted" if omitted else guess.form, optional=optional, positional=positional))
+        guesses.append(
+            replace(guess, form="omitted" if omitted else guess.form, optional=optional, positional=positional)
+        )
     return tuple(guesses)
 
 
@@ -91,7 +110,9 @@ def _first_layer_takes(model: nn.Module) -> tuple[tuple[int, ...], str]:
     if isinstance(sized[0], (nn.Embedding, nn.EmbeddingBag)):
         return (BATCH, _LENGTH), "int64"
     sequential = any(isinstance(each, (nn.MultiheadAttention, nn.RNNBase, nn.LayerNorm, nn.Conv1d)) for each in sized)
-    rank = 2 if isinstance(sized[0], nn.BatchNorm1d) else max(layers.ranks_taken(sized[0]), default=3 if sequential else 2)
+    rank = (
+        2 if isinstance(sized[0], nn.BatchNorm1d) else max(layers.ranks_taken(sized[0]), default=3 if sequential else 2)
+    )
     rank = 4 if isinstance(sized[0], (nn.GroupNorm, nn.PReLU)) else rank
     shape = list(shape_for(rank))
     if port := layers.intake(sized[0], rank):
@@ -123,12 +144,19 @@ def _by_use(guess: Input, annotation: ast.expr | None, usage: usages.Usage) -> I
 def _annotated(guess: Input, annotation: ast.expr | None, model: nn.Module) -> Input | None:
     """From jaxtyping's `Float[Tensor, "batch 3 height width"]`."""
     parts = getattr(getattr(annotation, "slice", None), "elts", [])
-    if not isinstance(annotation, ast.Subscript) or len(parts) != 2 or not isinstance(getattr(parts[1], "value", None), str):
+    if (
+        not isinstance(annotation, ast.Subscript)
+        or len(parts) != 2
+        or not isinstance(getattr(parts[1], "value", None), str)
+    ):
         return None
     axes = [axis.lstrip("#*").rpartition("=")[2] for axis in parts[1].value.split()]
     named = [getattr(model, axis, None) for axis in axes]
     usual = shape_for(len(axes)) if axes else ()
-    shape = [int(axis) if axis.isdigit() else size if type(size) is int else other for axis, size, other in zip(axes, named, usual)]
+    shape = [
+        int(axis) if axis.isdigit() else size if type(size) is int else other
+        for axis, size, other in zip(axes, named, usual)
+    ]
     dtype = _JAXTYPES.get(ast.unparse(annotation.value).rpartition(".")[2], "float32")
     fixed = frozenset(at for at, axis in enumerate(axes) if axis.isdigit())
     variadic = re.search(r"\*|\.\.\.", parts[1].value)

@@ -12,7 +12,7 @@ from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, faults, layers
 from forewarn_probe.infer.certainty import is_certain
 from forewarn_probe.infer.search import search
-from forewarn_probe.infer.trials import Guess, Subject, Trial
+from forewarn_probe.infer.trials import Subject, Trial
 from forewarn_probe.loader.scope import UNBOUND, Scope
 from forewarn_probe.protocol import Doubt, Ran, Unchecked
 from forewarn_probe.stand_ins import vision
@@ -24,11 +24,10 @@ def check(cls: type[nn.Module], key: str, scope: Scope) -> None:
     excuses = []
     for subject in _subjects(cls, scope):
         subject.side = vision.sizes_seen[-1] if vision.sizes_seen else None
-        trials = search(subject, Guess())
-        best = trials[-1] if trials[-1].error is None else max(trials, key=lambda trial: trial.progress)
-        if best.error is None or is_certain(subject, best, trials):
+        best = search(subject)
+        if best.error is None or is_certain(subject, best, list(subject.trials)):
             return _report(subject, best, key)
-        doubt = trials[-1].doubt or best.doubt or Doubt("no-input", faults.summary(best.error), faults.place_of(best.error))
+        doubt = best.doubt or Doubt("no-input", faults.summary(best.error), faults.place_of(best.error))
         excuses.append(Unchecked(key, doubt, code=subject.code(best.guess)))
         if doubt.kind != "no-input" or _is_trusted(subject.built):
             break
@@ -69,5 +68,7 @@ def _report(subject: Subject, trial: Trial, key: str) -> None:
         if trial.fault and trial.error:
             faults.report(trial.fault, trial.error)
     for message in [*more, *trial.messages]:
-        channel.emit(dataclasses.replace(message, code=code) if isinstance(message, Ran) and message.model == key else message)
+        channel.emit(
+            dataclasses.replace(message, code=code) if isinstance(message, Ran) and message.model == key else message
+        )
     calls.state.examples += trial.examples

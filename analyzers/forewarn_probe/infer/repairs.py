@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from forewarn_probe.infer import arguments
 from forewarn_probe.infer.inputs import BATCH, Input
 from forewarn_probe.infer.trials import Guess, Subject, Trial
-from forewarn_probe.loader.modules import text_of
-from forewarn_probe.places import numbers_in, raised_in
+from forewarn_probe.infer.usage import Usage
+from forewarn_probe.places import numbers_in, raised_in, sources
 from forewarn_probe.protocol import Clash, Size
 
 _LARGEST_SIDE = 1024
@@ -32,17 +33,15 @@ def free_axes(size: Size | None, guess: Guess) -> list[Axis]:
 def firm_factor(size: Size, guess: Guess) -> int:
     """The factor of a size that no input can change."""
     if not free_axes(size, guess):
-        return size.value
+        return size.value or 1
     return math.prod(firm_factor(part, guess) for part in size.parts) if size.source == "product" else 1
 
 
-def is_firm(clash: Clash | None, guess: Guess) -> bool:
-    """Whether no other size of input could make the two sides equal."""
-    if clash is None or clash.got is None or clash.kind not in ("features", "join", "broadcast", "matmul", "reshape"):
+def is_firm(trial: Trial) -> bool:
+    """Whether no other size of input seems able to make the two sides equal."""
+    clash, guess = trial.fault.clash if trial.fault else None, trial.guess
+    if clash is None or clash.got is None or clash.kind not in ("features", "join", "broadcast", "matmul"):
         return False
-    if clash.kind == "reshape":
-        wanted = clash.details["shape"]
-        return len(wanted) == 2 and wanted[0] == -1 and wanted[1] % firm_factor(clash.got, guess) != 0 and len(clash.got.parts) > 2
     if clash.expected is None:
         return False
     loose, other = sorted((clash.got, clash.expected), key=lambda size: not free_axes(size, guess))
@@ -75,7 +74,11 @@ def direct(subject: Subject, trial: Trial) -> Iterator[Guess]:
         for group in (guess.tensors, culprits[:1]):
             yield guess.giving(*(each.with_rank(len(each.shape) + step) for each in group))
     if clash.kind == "batch":
-        yield from (guess.giving(replace(each, shape=tuple(clash.details["wanted"]))) for each in culprits[-1:] if each.fixed is None)
+        yield from (
+            guess.giving(replace(each, shape=tuple(clash.details["wanted"])))
+            for each in culprits[-1:]
+            if each.fixed is None
+        )
     if clash.kind == "reshape" and clash.got:
         yield from _reshaped(guess, clash, culprits)
     elif clash.kind == "index" and clash.expected:
@@ -85,9 +88,9 @@ def direct(subject: Subject, trial: Trial) -> Iterator[Guess]:
         for size, other in ((clash.got, clash.expected), (clash.expected, clash.got)):
             yield from _equalised(guess, size, other.value)
     if clash.kind in ("broadcast", "join") and len(clash.operands) == 2:
-        for given, (own, other) in itertools.product(culprits, itertools.permutations(clash.operands)):
+        for given, (own, partner) in itertools.product(culprits, itertools.permutations(clash.operands)):
             if list(given.shape) == own.shape and given.fixed is None:
-                yield guess.giving(replace(given, shape=tuple(other.shape)))
+                yield guess.giving(replace(given, shape=tuple(partner.shape)))
 
 
 def _spatial(guess: Guess, axes: list[Axis]) -> list[Axis]:
@@ -125,6 +128,9 @@ def _equalised(guess: Guess, size: Size, target: int) -> Iterator[Guess]:
             yield guess.resizing(dict.fromkeys(axes, (target - rest) // len(loose)))
         yield from _equalised(guess, loose[0], target - size.value + loose[0].value)
     elif target % firm_factor(size, guess) == 0:
+        plain = [part for part in size.parts if part.source == "input" and part.axis]
+        if len(plain) == 1 and target * plain[0].value % size.value == 0:
+            yield guess.resizing({(plain[0].parameter, plain[0].axis): target * plain[0].value // size.value})
         yield from _estimated(guess, size, target, [axis for axis in axes if axis[1]] or axes)
 
 
@@ -139,7 +145,9 @@ def _estimated(guess: Guess, size: Size, target: int, axes: list[Axis]) -> Itera
                 yield guess.resizing(dict(zip(axes, (channels, side, side))))
         if len(axes) != 2 or math.isqrt(share) ** 2 != share:
             kept = math.prod(sizes[axis] for axis in axes[1:])
-            yield guess.resizing({axes[0]: share // kept} if share % kept == 0 else {**dict.fromkeys(axes, 1), axes[-1]: share})
+            yield guess.resizing(
+                {axes[0]: share // kept} if share % kept == 0 else {**dict.fromkeys(axes, 1), axes[-1]: share}
+            )
     for group in dict.fromkeys([tuple(axes), tuple(axes[-1:])]):
         now = sizes[group[0]]
         ratio = (target / size.value) ** (1 / len(group))
@@ -162,14 +170,18 @@ def _reshaped(guess: Guess, clash: Clash, culprits: list[Input]) -> Iterator[Gue
         rest = math.prod(size for size in wanted[1:] if size > 0)
         per_item = Size(math.prod(shape[1:]), "product", parts=clash.got.parts[1:])
         yield from _equalised(guess, per_item.parts[0] if len(per_item.parts) == 1 else per_item, rest)
-        yield from _equalised(guess, clash.got.parts[-1], math.prod(size for size in wanted[len(shape) - 1 :] if size > 0))
+        yield from _equalised(
+            guess, clash.got.parts[-1], math.prod(size for size in wanted[len(shape) - 1 :] if size > 0)
+        )
 
 
 def by_numbers(subject: Subject, trial: Trial) -> Iterator[Guess]:
     """Changes to guessed constructor numbers that could close the gap between two sizes."""
     clash, knobs = trial.fault.clash if trial.fault else None, subject.knobs(trial.guess)
     if clash and clash.kind == "divide" and clash.expected and clash.got:
-        yield trial.guess.numbering({name: value * clash.expected.value for name, value in knobs.items() if value == clash.got.value})
+        yield trial.guess.numbering(
+            {name: value * clash.expected.value for name, value in knobs.items() if value == clash.got.value}
+        )
         yield trial.guess.numbering({name: 1 for name, value in knobs.items() if value == clash.expected.value})
     elif clash and clash.expected and clash.got:
         sides = [(clash.expected.value, clash.got.value), (clash.got.value, clash.expected.value)]
@@ -177,7 +189,7 @@ def by_numbers(subject: Subject, trial: Trial) -> Iterator[Guess]:
         for (name, value), (own, other) in itertools.product(knobs.items(), sides):
             if value and own and value * other % own == 0 and (own % value == 0 or value % own == 0):
                 proposals.append((not subject.slots[name].is_width, value != own, name, value * other // own))
-            if 0 < value + other - own and value < own:
+            if value + other - own > 0 and value < own:
                 proposals.append((True, True, name, value + other - own))
         for *_, name, value in sorted(proposals, key=lambda each: each[:2])[:12]:
             # The inputs were sized for the old numbers.
@@ -202,8 +214,14 @@ def flags(subject: Subject, guess: Guess) -> Iterator[Guess]:
         if given.form in ("omitted", "False"):
             yield guess.giving(replace(given, form="tensor" if given.form == "omitted" else "True"))
     for name, slot in list(subject.slots.items()):
-        if not slot.options[0].startswith(("{n}", "0.", "1", "<", "nn.", "torch.")) and not slot.options[0].endswith("(...)"):
-            yield from (guess.choosing(name, at) for at, option in enumerate(slot.options[:4]) if option != "None")
+        if not slot.options[0].startswith(("{n}", "0.", "1", "<", "nn.", "torch.")) and not slot.options[0].endswith(
+            "(...)"
+        ):
+            yield from (
+                guess.choosing(name, at)
+                for at, option in enumerate(slot.options[:4])
+                if not option.startswith(("None", "nn."))
+            )
 
 
 def by_text(subject: Subject, trial: Trial) -> Iterator[Guess]:
@@ -212,16 +230,29 @@ def by_text(subject: Subject, trial: Trial) -> Iterator[Guess]:
     lines = []
     for _, place in frames:
         span = place.span()
-        lines.append(" ".join(text_of(span.path).splitlines()[span.line - 1 : span.end_line or span.line]))
+        lines.append(" ".join(sources[span.path].splitlines()[span.line - 1 : span.end_line or span.line]))
     words = list(dict.fromkeys(re.findall(r"\w+", " ".join([*lines[:1], str(trial.error), *lines[1:]]))))
-    slots = sorted((name for name in subject.slots if name.rpartition(".")[2] in words), key=lambda name: words.index(name.rpartition(".")[2]))
+    slots = sorted(
+        (name for name in subject.slots if name.rpartition(".")[2] in words),
+        key=lambda name: words.index(name.rpartition(".")[2]),
+    )
     typed = isinstance(trial.error, (TypeError, AttributeError, KeyError, NotImplementedError)) or trial.progress < 0
     kinds = _other_kinds(subject, guess, slots, words, str(trial.error))
     numbers = _other_numbers(subject, trial, slots, words)
-    yield from itertools.chain(kinds, numbers) if typed and not isinstance(trial.error, AssertionError) else itertools.chain(numbers, kinds)
+    yield from (
+        itertools.chain(kinds, numbers)
+        if typed and not isinstance(trial.error, AssertionError)
+        else itertools.chain(numbers, kinds)
+    )
 
 
 def _other_kinds(subject: Subject, guess: Guess, slots: list[str], words: list[str], message: str) -> Iterator[Guess]:
+    for name in re.findall(r"'(\w+)'", message) if "required" in message and "__init__" in message else ():
+        # The constructor hands its `**kwargs` to a layer that needs this one.
+        slot = subject.slots.setdefault(
+            name, replace(each := arguments.guess(name, "", Usage()), options=("", each.options[0]))
+        )
+        yield guess.choosing(name, min(1, len(slot.options) - 1))
     if "None" in message:
         slots = slots + [name for name in subject.slots if not subject.option(guess, name) and name not in slots]
     for turn in range(1, 4):
@@ -248,9 +279,13 @@ def _other_numbers(subject: Subject, trial: Trial, slots: list[str], words: list
         if axes := [axis for axis, size in sizes.items() if size == old and (axis[1] or old == BATCH)]:
             yield guess.resizing(dict.fromkeys(axes, new))
     for name in (name for name in slots if name in knobs):
-        yield from (guess.numbering({name: value}) for value in [*mentioned, 1, 2, knobs[name] * 4, 3] if value != knobs[name])
+        yield from (
+            guess.numbering({name: value}) for value in [*mentioned, 1, 2, knobs[name] * 4, 3] if value != knobs[name]
+        )
     for given in guess.tensors if isinstance(trial.error, AssertionError) else ():
-        yield from (guess.resizing({(given.name, axis): value}) for value in mentioned for axis in (1, len(given.shape) - 1))
+        yield from (
+            guess.resizing({(given.name, axis): value}) for value in mentioned for axis in (1, len(given.shape) - 1)
+        )
 
 
 def afresh(subject: Subject, guess: Guess) -> Iterator[Guess]:

@@ -12,48 +12,51 @@ from forewarn_probe.infer.trials import Guess, Subject, Trial
 
 # Budgets count work and not time, so that a busy machine gives the same answer.
 _MOST_TRIALS = 150
-MOST_OPS = 40_000
+_MOST_OPS = 30_000
+_PATIENCE = 80
+_PATIENCE_WITH_FIRM_SIZES = 25
+_BEYOND_GUESSING = ("import", "hardware", "kernel", "refused", "unset")
 
 
-def search(subject: Subject, start: Guess) -> list[Trial]:
-    """All trials. The last is the one that ran, if any did."""
-    trials: list[Trial] = []
+def search(subject: Subject) -> Trial:
+    """The trial that ran, or else the one that got furthest."""
     seen: set[Guess] = set()
     order = itertools.count()
-    # A line of guesses that gets no further costs more with each step, so that others have their turn.
-    queue: list[tuple[float, int, int, Guess, int]] = [(0, 0, 0, start, -(10**9))]
-    while queue and len(trials) < _MOST_TRIALS and subject.ops < MOST_OPS:
+    queue: list[tuple[float, int, int, Guess, int]] = [(0, 0, 0, Guess(), 0)]
+    best, records, patience = None, 0, _PATIENCE
+    while queue and patience and len(subject.trials) < _MOST_TRIALS and subject.ops < _MOST_OPS:
         _, _, stalls, guess, before = heapq.heappop(queue)
         if guess in seen:
             continue
         trial = subject.attempt(guess)
         seen |= {guess, trial.guess}
-        record = all(trial.progress > each.progress for each in trials)
-        trials.append(trial)
-        if trial.error is None or (trial.doubt and trial.doubt.kind in ("import", "hardware", "kernel", "refused", "unset")):
-            break
-        stalls = 0 if record else stalls + (1 if trial.progress >= before else 2)
-        records = sum(1 for _ in _records(trials))
+        if trial.error is None or (trial.doubt and trial.doubt.kind in _BEYOND_GUESSING):
+            return trial
+        if best is not None and trial.lacks_batch:
+            continue
+        if best is None or (trial.progress > best.progress and trial.site != best.site):
+            best, records, stalls = trial, records + 1, 0
+            patience = _PATIENCE_WITH_FIRM_SIZES if repairs.is_firm(trial) else _PATIENCE
+        else:
+            # A line of guesses that gets no further costs more with each step, so that others have their turn.
+            patience, stalls = patience - 1, stalls + (1 if trial.progress >= before else 2)
         for cost, proposal in _proposals(subject, trial):
             heapq.heappush(queue, (cost + 2 * stalls - 6 * records, next(order), stalls, proposal, trial.progress))
-    return trials
-
-
-def _records(trials: list[Trial]) -> Iterator[int]:
-    return iter(set(itertools.accumulate((trial.progress for trial in trials), max)))
+    assert best
+    return best
 
 
 def _proposals(subject: Subject, trial: Trial) -> Iterator[tuple[float, Guess]]:
-    guess, clash = trial.guess, trial.fault.clash if trial.fault else None
-    yield from _ranked(repairs.direct(subject, trial), -1.5, 0.5)
-    yield from _ranked(repairs.by_numbers(subject, trial), 1.5, 0.5)
-    yield from _ranked(repairs.alternatives(subject, guess), 2.5, 0.5)
-    if not repairs.is_firm(clash, guess):
-        yield from _ranked(repairs.by_text(subject, trial), 3 if clash else 1, 0.5)
-        yield from _ranked(repairs.afresh(subject, guess), 4, 0.5)
+    guess = trial.guess
+    yield from _ranked(repairs.direct(subject, trial), -1.5)
+    yield from _ranked(repairs.by_numbers(subject, trial), 1.5)
+    yield from _ranked(repairs.alternatives(subject, guess), 2.5)
+    if not repairs.is_firm(trial):
+        yield from _ranked(repairs.by_text(subject, trial), 3 if trial.fault and trial.fault.clash else 1)
+        yield from _ranked(repairs.afresh(subject, guess), 4)
         if guess.inputs is not None:
             yield 5, replace(guess, training=False)
 
 
-def _ranked(guesses: Iterator[Guess], first: float, step: float) -> Iterator[tuple[float, Guess]]:
-    return ((first + step * at, guess) for at, guess in enumerate(itertools.islice(guesses, 40)))
+def _ranked(guesses: Iterator[Guess], first: float) -> Iterator[tuple[float, Guess]]:
+    return ((first + at / 2, guess) for at, guess in enumerate(itertools.islice(guesses, 40)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +19,7 @@ from forewarn_probe.infer.inputs import Input
 from forewarn_probe.protocol import Doubt, Fault, Message
 
 # A guessed count can make a loop very long.
-_MOST_OPS_A_TRIAL = 60_000
+_MOST_OPS_A_TRIAL = 30_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ class Guess:
 
     def resizing(self, axes: Mapping[tuple[str, int], int]) -> Guess:
         def resized(given: Input) -> Input:
-            free = {axis: size for (name, axis), size in axes.items() if name == given.name and axis not in (given.fixed or ())}
+            free = {
+                axis: size
+                for (name, axis), size in axes.items()
+                if name == given.name and axis not in (given.fixed or ())
+            }
             return replace(given, shape=tuple(free.get(axis, size) for axis, size in enumerate(given.shape)))
 
         return self.giving(*map(resized, self.inputs or ()))
@@ -58,6 +63,7 @@ class Trial:
     guess: Guess
     progress: int = 0
     """How many ops of the call ran. Below zero, the model could not be built."""
+    ops: int = 0
     error: BaseException | None = None
     fault: Fault | None = None
     doubt: Doubt | None = None
@@ -69,33 +75,54 @@ class Trial:
     def site(self) -> object:
         """Where it failed, the same for any guess."""
         fault = self.fault
-        return fault and ([frame.span for frame in fault.stack], fault.layer and fault.layer.name, fault.clash and fault.clash.kind)
+        if fault is None:
+            return self.doubt or str(self.error)
+        return (
+            [frame.span for frame in fault.stack],
+            fault.layer and fault.layer.name,
+            fault.clash and (fault.clash.kind, fault.clash.axis if fault.clash.kind == "broadcast" else None),
+        )
+
+    @functools.cached_property
+    def history(self) -> list[Value]:
+        """The failing op's operands and all that they came from, nearest first."""
+        call, visits = (failed_call(self.error), calls.trail(self.error)) if self.error else (None, [])
+        values = [
+            each
+            for each in (call[0].operands() if call else visits[0].inputs if visits else [])
+            if isinstance(each, Value)
+        ]
+        seen = set(values)
+        for value in values:
+            sources = [each for each in (value.op.operands() if value.op else ()) if each not in seen]
+            seen.update(sources)
+            values += sources
+        return values
 
     def culprits(self) -> list[str]:
-        """The inputs from which the failing op's operands came, nearest first."""
-        call, visits = (failed_call(self.error), calls.trail(self.error)) if self.error else (None, [])
-        pending: list[Value] = call[0].operands() if call else list(visits[0].inputs) if visits else []
-        seen, found = set(), {}
-        for value in pending:
-            if isinstance(value, Value) and id(value) not in seen:
-                seen.add(id(value))
-                if value.input:
-                    found[value.input] = None
-                elif value.op:
-                    pending += value.op.operands()
-        return list(found)
+        return list(dict.fromkeys(value.input for value in self.history if value.input))
+
+    @property
+    def lacks_batch(self) -> bool:
+        """Whether a convolution took its input as one sample. Torch allows it, but no model is meant for that."""
+        convolutions = (value.op.operands() for value in self.history if value.op and value.op.name.startswith("conv"))
+        return any(len(each) > 1 and len(each[0].shape) < len(each[1].shape) for each in convolutions)
 
 
 class Subject:
     """A model class with arguments to guess, or a model that the project has built."""
 
-    def __init__(self, cls: type[nn.Module], built: nn.Module | None, known: Mapping[str, str], look_up: Lookup) -> None:
+    def __init__(
+        self, cls: type[nn.Module], built: nn.Module | None, known: Mapping[str, str], look_up: Lookup
+    ) -> None:
         self.cls = cls
         self.built = built
         self.look_up = look_up
         self.slots: dict[str, Slot] = {} if built is not None else arguments.slots_of(cls, known, look_up)
         self.side: tuple[int, int] | None = None
         self.ops = 0
+        self.most_ops = _MOST_OPS_A_TRIAL
+        self.trials: list[Trial] = []
         self._subscripted: set[str] = set()
         self._model: tuple[object, nn.Module] | None = None
 
@@ -118,16 +145,20 @@ class Subject:
         trial, start = Trial(guess), recorder.ops
         instances, examples = len(calls.state.instances), len(calls.state.examples)
         calls.state.repeats.clear()
-        recorder.limit = start + _MOST_OPS_A_TRIAL
+        recorder.limit = start + self.most_ops
         with channel.held() as trial.messages, doubts.ledger(), calls.examples_from("inferred"):
             called = None
             try:
                 model = self.build(guess)
                 if guess.inputs is None:
-                    trial.guess = replace(guess, inputs=inputs.first_guess(model, getattr(model, self.method), self.side))
+                    trial.guess = replace(
+                        guess, inputs=inputs.first_guess(model, getattr(model, self.method), self.side)
+                    )
                 given = [(each, each.make()) for each in trial.guess.inputs or () if each.form != "omitted"]
                 called = recorder.ops
-                self._call(model.train(guess.training) or model, given)
+                for module in model.modules():
+                    module.training = guess.training
+                self._call(model, given)
             except BaseException as error:
                 recorder.limit = None
                 trial.error, trial.doubt = error, faults.excuse(error)
@@ -136,8 +167,12 @@ class Subject:
                 trial.progress = built - _MOST_OPS_A_TRIAL * 2 if called is None else recorder.ops - called
         recorder.limit = None
         self.ops += recorder.ops - start + 20
+        if trial.progress >= 0 and len(self.trials) > 1:
+            self.most_ops = min(self.most_ops, 8 * max(each.ops for each in self.trials) + 3000)
+        trial.ops = recorder.ops - start
         trial.examples = calls.state.examples[examples:]
         del calls.state.instances[instances:], calls.state.examples[examples:]
+        self.trials.append(trial)
         return trial
 
     def _call(self, model: nn.Module, given: list[tuple[Input, Any]]) -> None:
@@ -184,11 +219,19 @@ class Subject:
         option = self.option(guess, slot)
         if option != CONFIG and not option.endswith("(...)"):
             return option.format(n=dict(guess.numbers).get(slot, self.slots[slot].number))
-        maker = option.removesuffix("(...)") if option != CONFIG else "dict" if slot in self._subscripted else "SimpleNamespace"
+        maker = (
+            option.removesuffix("(...)")
+            if option != CONFIG
+            else "dict"
+            if slot in self._subscripted
+            else "SimpleNamespace"
+        )
         return f"{maker}({self._keywords(guess, slot)})"
 
     def _keywords(self, guess: Guess, parent: str) -> str:
-        return ", ".join(f"{name.rpartition('.')[2]}={self._text(guess, name)}" for name in self._children(guess, parent))
+        return ", ".join(
+            f"{name.rpartition('.')[2]}={self._text(guess, name)}" for name in self._children(guess, parent)
+        )
 
     def code(self, guess: Guess) -> str:
         """The guess as an example, ready for a comment."""
@@ -197,12 +240,14 @@ class Subject:
         passed = ", ".join(each.source() if each.positional else f"{each.name}={each.source()}" for each in given)
         mode = "" if guess.training else ".eval()"
         method = "" if self.method == "forward" else f".{self.method}"
-        return f"{self.cls.__name__}({built}){mode}{method}({passed if guess.inputs is not None else 'torch.rand(2, 3)'})"
+        return (
+            f"{self.cls.__name__}({built}){mode}{method}({passed if guess.inputs is not None else 'torch.rand(2, 3)'})"
+        )
 
 
 class _Config:
     def __init__(self, subject: Subject, guess: Guess, slot: str) -> None:
-        self._read = lambda name, subscripted: subject.field(guess, slot, name, subscripted)
+        self._read = functools.partial(subject.field, guess, slot)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

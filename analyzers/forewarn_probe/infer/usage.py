@@ -13,8 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from forewarn_probe.loader.effects import last_name
-from forewarn_probe.loader.modules import text_of
-from forewarn_probe.places import is_user_file
+from forewarn_probe.places import is_user_file, sources
 
 _SEQUENCE_METHODS = {"append", "insert", "extend", "pop", "index", "copy"}
 _TEXT_METHODS = {"lower", "upper", "startswith", "endswith", "format"}
@@ -51,7 +50,7 @@ class Usage:
 
 @functools.cache
 def _tree(path: str) -> ast.Module:
-    tree = ast.parse(text_of(path))
+    tree = ast.parse(sources[path])
     for node in ast.walk(tree):
         for child in ast.iter_child_nodes(node):
             child.parent = node  # type: ignore[attr-defined]
@@ -159,7 +158,9 @@ def _note_call(usage: Usage, use: ast.expr, call: ast.Call) -> None:
         usage.built_with |= scope is not None and not scope.name.startswith("forward")
     elif name == "range":
         usage.counted = True
-    elif name in ("len", "enumerate", "zip", "list", "tuple", "sum", "reversed", "cat", "stack") and isinstance(call.func, ast.Name) | (name in ("cat", "stack")):
+    elif name in ("len", "enumerate", "zip", "list", "tuple", "sum", "reversed", "cat", "stack") and isinstance(
+        call.func, ast.Name
+    ) | (name in ("cat", "stack")):
         usage.length = usage.length or 2
     elif name in ("rearrange", "reduce", "repeat") and len(call.args) > 1 and isinstance(call.args[1], ast.Constant):
         axes = re.findall(r"\([^)]*\)|\S+", str(call.args[1].value).partition("->")[0])
@@ -178,7 +179,9 @@ def _note_subscript(usage: Usage, use: ast.expr, subscript: ast.Subscript) -> No
     elif isinstance(index, ast.Tuple):
         usage.attributes.add("shape")
     else:
-        usage.length = max(usage.length, index.value + 1 if isinstance(index, ast.Constant) and type(index.value) is int else 2)
+        usage.length = max(
+            usage.length, index.value + 1 if isinstance(index, ast.Constant) and type(index.value) is int else 2
+        )
 
 
 def _rank_from(attribute: ast.Attribute) -> int | None:
@@ -190,7 +193,11 @@ def _rank_from(attribute: ast.Attribute) -> int | None:
     if attribute.attr in ("shape", "size") and isinstance(around, ast.Assign):
         names = getattr(around.targets[0], "elts", [])
         return None if any(isinstance(name, ast.Starred) for name in names) else len(names) or None
-    if attribute.attr in ("dim", "ndim") and isinstance(around, ast.Compare) and isinstance(_parent(around), ast.Assert):
+    if (
+        attribute.attr in ("dim", "ndim")
+        and isinstance(around, ast.Compare)
+        and isinstance(_parent(around), ast.Assert)
+    ):
         wanted = getattr(around.comparators[0], "value", None)
         return wanted if type(wanted) is int and isinstance(around.ops[0], ast.Eq) else None
     return None

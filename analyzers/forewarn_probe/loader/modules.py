@@ -32,7 +32,6 @@ from forewarn_probe.protocol import Read
 from forewarn_probe.stand_ins import packages
 
 _variables = vars(ModuleType)["__dict__"].__get__
-_sources: dict[str, str] = {}
 _scripts: set[str] = set()
 _loaded: dict[str, SlicedModule] = {}
 _blocks: dict[int, Block] = {}
@@ -84,7 +83,7 @@ def _starred(scope: Scope) -> dict[str, Any]:
 
 
 def install(sources: Mapping[str, str], scripts: set[str]) -> None:
-    _sources.update(sources)
+    places.sources.update(sources)
     _scripts.update(scripts)
     overridden_builtins.update(
         {"__build_class__": _build_class, "__import__": packages.import_for_user, FORWARD: forward_of}
@@ -129,14 +128,10 @@ def _import_package_first(name: str, tree: ast.Module) -> None:
 
 def parse(path: str) -> ast.Module:
     channel.emit(Read(path))
-    if path not in _sources:
+    if path not in places.sources:
         with tokenize.open(path) as file:
-            _sources[path] = file.read()
-    return ast.parse(_sources[path], path)
-
-
-def text_of(path: str) -> str:
-    return _sources[path]
+            places.sources[path] = file.read()
+    return ast.parse(places.sources[path], path)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -181,7 +176,7 @@ class _Loader(importlib.abc.Loader):
             module.__path__ = [folder]
         scope = Scope(path, _variables(module))
         scope.is_script = path in _scripts
-        if "global " in _sources[path]:
+        if "global " in places.sources[path]:
             scope.set_elsewhere = {
                 name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names
             }
@@ -194,7 +189,7 @@ class _Loader(importlib.abc.Loader):
         for step in block.steps:
             step.load()
             if isinstance(step, Import):
-                _import_now_if_due(step, _sources[path])
+                _import_now_if_due(step, places.sources[path])
 
 
 def _import_now_if_due(step: Import, text: str) -> None:

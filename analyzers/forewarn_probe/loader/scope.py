@@ -60,7 +60,9 @@ class Cell:
                     self.value = self.earlier.get()
             except Unavailable as error:
                 self.failure = error.doubt
-        if self.value is not UNBOUND and not self.doubts:
+        if self.doubts:
+            doubts.doubted_names.add(self.name)
+        elif self.value is not UNBOUND:
             self.step.scope.publish(self.name, self.value)
 
     def origin(self) -> Cell:

@@ -7,6 +7,7 @@ import ast
 import copy
 import inspect
 import itertools
+from dataclasses import is_dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -96,7 +97,7 @@ class Statement(Step):
         """The call of a function of the user's, as steps, unless it is better run whole."""
         from forewarn_probe.loader.functions import SlicedCall
 
-        if self.sliced is None and self.call and self.context.depth < _DEEPEST_CALL:
+        if self.sliced is None and self.call and self.context.depth < _DEEPEST_CALL and not self.context.whole:
             source = relevance.source_of(relevance.defined(self.call.func, self.view))
             if source and (even_if_plain or not relevance.is_plain(source.node) or isinstance(self.node, ast.Expr)):
                 self.sliced = SlicedCall(source, self, self.call)
@@ -186,7 +187,12 @@ class Statement(Step):
         for name, node in (given | {each.arg: each.value for each in self.call.keywords if each.arg}).items():
             part = self.part(node)
             part.try_to_run()
-            if not part.failure and not part.doubts and (text := calls.as_source(part.value)) not in (None, "None", "-1"):
+            if (
+                not part.failure
+                and not part.doubts
+                and not is_dataclass(part.value)
+                and (text := calls.as_source(part.value)) not in (None, "None", "-1")
+            ):
                 known[name] = str(text)
 
     def _enters_function(self, call: ast.Call) -> bool:

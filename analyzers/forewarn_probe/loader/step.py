@@ -30,6 +30,8 @@ class Context:
     """The exceptions that the code expects, and handles."""
     doubts: tuple[Doubt, ...] = ()
     depth: int = 0
+    whole: bool = False
+    """Whether a function that it calls runs whole, as one that a comment names does."""
 
     def doubting(self, *more: Doubt) -> Context:
         return replace(self, doubts=(*self.doubts, *more))
