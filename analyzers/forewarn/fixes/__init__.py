@@ -1,0 +1,1 @@
+"""Edits that mend a finding: proposed, tried on a copy, and written."""
