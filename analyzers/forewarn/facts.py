@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from forewarn_probe.protocol import Fault, LayerTable, Message, NotAModel, Ran, Read, ShapesDone, Unchecked, Verdict
+from forewarn_probe.protocol import (
+    Fault,
+    LayerTable,
+    Message,
+    NotAModel,
+    Ran,
+    Read,
+    ShapesDone,
+    Span,
+    Unchecked,
+    Verdict,
+)
 
 
 @dataclass
@@ -48,11 +59,23 @@ class Facts:
 
     @property
     def certain_faults(self) -> list[Fault]:
-        return [
-            fault for fault in self.faults if not fault.doubts and (fault.stack or (fault.layer and fault.layer.built))
-        ]
+        certain: list[Fault] = []
+        for fault in self.faults:
+            # A block that its model's run did not reach gets a guess of its own, and may meet the same layer's fault.
+            again = fault.example == "inferred" and any(
+                each.model != fault.model and _layers(each) & _layers(fault) for each in certain
+            )
+            if not fault.doubts and (fault.stack or (fault.layer and fault.layer.built)) and not again:
+                certain.append(fault)
+        return certain
 
     @property
     def unconfirmed_faults(self) -> list[Fault]:
         """Those that only real values could confirm."""
         return [fault for fault in self.faults if {doubt.kind for doubt in fault.doubts} == {"values"}]
+
+
+def _layers(fault: Fault) -> set[Span]:
+    """Where the layers that disagree were built."""
+    sizes = (fault.clash.expected, fault.clash.got) if fault.clash else ()
+    return {size.layer.built[0].span for size in sizes if size and size.layer and size.layer.built}

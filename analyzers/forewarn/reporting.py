@@ -2,35 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from forewarn.examples import comments
 from forewarn.facts import Facts
+from forewarn.fixes.advising import Adviser
+from forewarn.fixes.trying import Advice
 from forewarn.merge import merge_diagnostics
 from forewarn.outcome import Note, Outcome
 from forewarn.project.files import Files, Unreadable
+from forewarn.project.margins import margins
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import FileReport, Position, Range
 from forewarn.roster import Roster
-from forewarn.rules import (
-    capture_failed,
-    dtype_mismatch,
-    index_out_of_range,
-    model_error,
-    not_checked,
-    shape_mismatch,
-    unsupported_op,
-)
+from forewarn.rules import capture_failed, not_checked, unsupported_op
+from forewarn.rules.pages import fault_rules
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import quote
 from forewarn_probe.protocol import BUILT_TARGETS, Doubt, Fault
 
 
-def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings) -> Outcome:
+def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, adviser: Adviser) -> Outcome:
+    for path in facts.read:
+        with suppress(Unreadable):
+            files[path]
     roster = Roster(source, facts, files)
     findings = [
-        *(finding_for(fault, files) for fault in facts.certain_faults),
+        *(_advised(finding_for(fault, files), adviser.advice_on(fault)) for fault in facts.certain_faults),
         *unsupported_op.check(facts.verdicts, files),
         *roster.findings(),
         *_unanswered(facts, roster, settings),
@@ -47,21 +47,28 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings) -
         )
         for path, found in by_file.items()
     ]
-    return Outcome(reports, _texts(facts, files), list(_notes(facts, roster)))
+    return Outcome(reports, _texts(files), list(_notes(facts, roster)), list(roster.examples()))
 
 
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:
     """The outcome for a file that could not be read or parsed."""
     where = files[path].range_of(doubt.span) if doubt.span else Range(Position(1, 1), Position(1, 1))
     finding = not_checked.check("This file was not checked", doubt, path, where, files)
-    return Outcome([FileReport(str(path), [], [finding.diagnostic])], _texts(Facts(), files))
+    return Outcome([FileReport(str(path), [], [finding.diagnostic])], _texts(files))
 
 
 def finding_for(fault: Fault, files: Files) -> Finding:
     spot = Spot(files, fault.stack, fault.layer)
-    rules = (shape_mismatch, dtype_mismatch, index_out_of_range, model_error)
-    finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in rules)))
+    finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in fault_rules())))
     return finding
+
+
+def _advised(finding: Finding, advice: Advice) -> Finding:
+    related = finding.diagnostic.related
+    # The line that built the layer stays, unless a cause lies on it.
+    lines = {(each.path, each.range.start.line) for each in advice.causes}
+    kept = [each for each in related if each.role != "cause" or (each.path, each.range.start.line) not in lines]
+    return replace(finding, diagnostic=replace(finding.diagnostic, related=[*advice.causes, *kept], fixes=advice.fixes))
 
 
 def _unanswered(facts: Facts, roster: Roster, settings: Settings) -> Iterator[Finding]:
@@ -92,14 +99,10 @@ def _notes(facts: Facts, roster: Roster) -> Iterator[Note]:
 
 
 def _is_ignored(finding: Finding, files: Files, settings: Settings) -> bool:
-    code, where = finding.diagnostic.code, finding.diagnostic.range
-    return code in settings.ignore or comments.is_ignored(
-        files[finding.path], code, range(where.start.line, where.end.line + 1)
-    )
+    code, where, source = finding.diagnostic.code, finding.diagnostic.range, files[finding.path]
+    last = max(margins(source.text, where) if "forewarn:" in source.text else (), default=where.end.line)
+    return code in settings.ignore or comments.is_ignored(source, code, range(where.start.line, last + 1))
 
 
-def _texts(facts: Facts, files: Files) -> dict[Path, str]:
-    for path in facts.read:
-        with suppress(Unreadable):
-            files[path]
+def _texts(files: Files) -> dict[Path, str]:
     return {path: source.text for path, source in files.read.items()}

@@ -1,9 +1,10 @@
-"""A check from start to end, with cancellation: shapes, then targets."""
+"""A check from start to end, with cancellation: shapes, then targets, then fixes."""
 
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,7 @@ from forewarn.errors import ForewarnError
 from forewarn.examples.notebooks import without_notebooks
 from forewarn.examples.planning import Planner
 from forewarn.facts import Facts
+from forewarn.fixes.advising import Adviser
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
 from forewarn.project.files import Files, Unreadable
@@ -20,7 +22,7 @@ from forewarn.report import FileReport
 from forewarn.reporting import outcome_of, refusal_of
 from forewarn.runner.interpreter import find_interpreter
 from forewarn.runner.pool import Limits, ProbePool
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import Doubt, Plan
 
 
 class Session:
@@ -80,6 +82,19 @@ class Session:
         prober = Prober(
             self._pool, find_interpreter(settings.python), Limits(settings.timeout, settings.memory), cancel
         )
+        adviser, facts = Adviser(files), Facts()
         for facts in prober.stages(replace(plan, layers=layers)):
-            facts.forget_guesses_in({site.path for site in plan.sites} - {plan.path}, plan.path)
-            yield without_notebooks(outcome_of(source, facts, files, settings)), facts
+            yield without_notebooks(outcome_of(source, _pruned(facts, plan), files, settings, adviser)), facts
+        if not layers and adviser.try_fixes(facts, partial(_recheck, path, settings, files, prober)):
+            yield without_notebooks(outcome_of(source, facts, files, settings, adviser)), facts
+
+
+def _recheck(path: Path, settings: Settings, files: Files, prober: Prober, edited: Mapping[Path, str]) -> Facts | None:
+    copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
+    plan = None if syntax_error_in(copy[path]) else Planner(copy[path], copy, settings).plan()
+    return _pruned(prober.final(replace(plan, targets=[])), plan) if plan else None
+
+
+def _pruned(facts: Facts, plan: Plan) -> Facts:
+    facts.forget_guesses_in({site.path for site in plan.sites} - {plan.path}, plan.path)
+    return facts

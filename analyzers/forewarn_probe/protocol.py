@@ -223,6 +223,8 @@ class Fault(Message):
     clash: Clash | None = None
     doubts: list[Doubt] = field(default_factory=list)
     example: str = "call-site"
+    progress: int = 0
+    """How many ops of the model's call had run."""
 
 
 @dataclass(frozen=True)

@@ -166,3 +166,14 @@ def test_a_cold_probe_stays_weightless_and_can_import_dynamo(tmp_path):
             memory=600,
         )
     assert statuses(report) == {"Net": ("checked", "call-site")}
+
+
+def test_a_model_that_defines_call_in_place_of_forward(project):
+    report = project.check("""
+        class Net(nn.Module):
+            def __call__(self, x):
+                return x.relu()
+
+        Net()(torch.rand(2))
+    """)
+    assert statuses(report) == {"Net": ("checked", "call-site")}

@@ -15,7 +15,7 @@ from forewarn.rules.wording import one_line
 from forewarn_probe.protocol import Fault
 
 CODE = "dtype-mismatch"
-CASTS = {
+_CASTS = {
     "float32": "float",
     "float64": "double",
     "float16": "half",
@@ -33,8 +33,11 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
     if wanted := clash.details.get("wanted"):
         role = _ROLES.get(clash.details["role"], "")
         message = f"{spot.subject()} expects {wanted}{role} but gets {clash.operands[0].dtype}"
-        cast = f"{CASTS[wanted]}()" if wanted in CASTS else f"to(torch.{wanted})"
-        return spot.finding(CODE, message, op=fault.op, hint=f"Convert it with `.{cast}`.")
+        return spot.finding(CODE, message, op=fault.op, hint=f"Convert it with `.{cast_to(wanted)}`.")
     dtypes = " and ".join(dict.fromkeys(operand.dtype for operand in clash.operands)) or "this dtype"
     message = f"{spot.subject()} cannot take {dtypes}: {one_line(fault.message)}"
     return spot.finding(CODE, message, op=fault.op, hint="Convert the tensor with `.to(dtype)`.")
+
+
+def cast_to(dtype: str) -> str:
+    return f"{_CASTS[dtype]}()" if dtype in _CASTS else f"to(torch.{dtype})"

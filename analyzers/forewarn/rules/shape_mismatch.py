@@ -18,11 +18,10 @@ Net()(torch.randn(8, 4, 2, 2))
 The squiggle is on the call that raises. The line to edit is often another, and is given as its cause.
 """
 
-import re
 from collections.abc import Callable
 
 from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import count, either, explained, one_line, quote, times
+from forewarn.rules.wording import count, either, explained, fixed_factor, one_line, quote, times
 from forewarn_probe.protocol import Clash, Fault
 
 CODE = "shape-mismatch"
@@ -39,6 +38,10 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
 
 def _features(fault: Fault, clash: Clash, spot: Spot) -> Words:
     assert clash.expected and clash.got
+    if (factor := fixed_factor(clash.got)) > 1 and clash.expected.value % factor:
+        wanted = count(clash.expected.value, clash.details["unit"])
+        message = f"{spot.subject()} expects {wanted} but gets a multiple of {factor}, whatever the input's size"
+        return message, f"Set it to {factor} times the size of the map that comes before it."
     message = (
         f"{spot.subject()} expects {count(clash.expected.value, clash.details['unit'])} but gets {explained(clash.got)}"
     )
@@ -122,7 +125,6 @@ def _divide(fault: Fault, clash: Clash, spot: Spot) -> Words:
 def _other(fault: Fault, clash: Clash, spot: Spot) -> Words:
     reason, shapes = fault.message, [str(operand.shape) for operand in clash.operands[:3]]
     if fault.error == "EinopsError":
-        shapes = re.findall(r"Input tensor shape: torch.Size\((\[.*?\])\)", reason)
         reason = reason.strip().rpartition("\n")[2]
     given = f" {', '.join(shapes)}" if shapes else " this shape"
     return (

@@ -1,5 +1,6 @@
 """Small pieces of the user's language: names, shapes and numbers."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -34,6 +35,17 @@ def explained(size: Size) -> str:
         return str(size.value)
     sign = " + " if size.source == "sum" else " × "
     return f"{size.value} ({sign.join(str(part.value) for part in size.parts)})"
+
+
+def follows_input(size: Size) -> bool:
+    """Whether the number would be another with another guess at the input."""
+    return not size.witnesses and (size.source == "input" or any(map(follows_input, size.parts)))
+
+
+def fixed_factor(size: Size) -> int:
+    """Of a product with a guessed input in it, the part that layers set."""
+    guessed = size.source == "product" and follows_input(size)
+    return math.prod(part.value for part in size.parts if not follows_input(part)) if guessed else 1
 
 
 def one_line(message: str) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import math
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def diagnose(scene: Scene) -> Clash | None:
         with suppress(LookupError, ArithmeticError, TypeError, ValueError, AttributeError):
             if clash := next(explain(scene), None):
                 return clash
-    return scene.clash("shape", scene.values) if _SHAPE.search(scene.message) else None
+    return _some_shape(scene, scene.values) if _SHAPE.search(scene.message) else None
 
 
 def _raised_by_user(error: BaseException) -> bool:
@@ -96,7 +97,7 @@ def _raised_by_user(error: BaseException) -> bool:
 def _in_python(scene: Scene) -> Clash | None:
     """Complaints about shapes that no op raises."""
     if type(scene.error).__name__ == "EinopsError":
-        return scene.clash("shape", []) if re.search(r"Shape mismatch|Wrong shape|dimensions", scene.message) else None
+        return _einops(scene) if re.search(r"Shape mismatch|Wrong shape|dimensions", scene.message) else None
     if "divisible" in scene.message and not _raised_by_user(scene.error):
         return _divide(scene)
     unpacking = re.match(r"(?:too many|not enough) values to unpack \(expected (\d+)", scene.message)
@@ -108,6 +109,22 @@ def _in_python(scene: Scene) -> Clash | None:
         if words[1] in ("shape", "size") and isinstance(tensor := frame.f_locals.get(name), Tensor):
             return scene.clash("unpack", [value_of(tensor)], details={"ranks": [int(unpacking[1])], "name": name})
     return None
+
+
+def _einops(scene: Scene) -> Clash:
+    variables = (
+        frame.f_locals.get("tensor")
+        for frame, _ in traceback.walk_tb(scene.error.__traceback__)
+        if "einops" in frame.f_code.co_filename
+    )
+    return _some_shape(scene, [value_of(each) for each in variables if isinstance(each, Tensor)][:1])
+
+
+def _some_shape(scene: Scene, values: list[Value]) -> Clash:
+    """The first size that the message names is likely the one at fault."""
+    named = [int(number) for number in re.findall(r"\d+", scene.message.strip().rpartition("\n")[2])]
+    axes = [(value, value.shape.index(length)) for length in named for value in values[:1] if length in value.shape]
+    return scene.clash("shape", values, got=scene.follow(*axes[0]) if axes else None)
 
 
 def _divide(scene: Scene) -> Clash | None:

@@ -135,7 +135,9 @@ def path_to(layer: nn.Module, owner: object) -> str | None:
 
 
 def describe(module: nn.Module, name: str = "", direct: bool = True) -> Layer:
-    signature = list(inspect.signature(type(module).__init__).parameters)[1:]
+    # A subclass's first frame is its call of torch's own constructor.
+    own = next(cls for cls in type(module).__mro__ if cls not in user_classes)
+    signature = list(inspect.signature(own.__init__).parameters)[1:]  # type: ignore[misc]
     if isinstance(module, nn.RNNBase) and signature[:1] == ["args"]:
         signature = ["input_size", "hidden_size", "num_layers"]
     settings = {key: value for key, value in vars(module).items() if type(value) is int}

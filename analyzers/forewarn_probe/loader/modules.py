@@ -21,7 +21,7 @@ import torch
 
 from forewarn_probe import channel, places
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import layers
+from forewarn_probe.engine import calls, layers
 from forewarn_probe.loader import configs, search_path
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.loader.effects import bound_by
@@ -211,5 +211,9 @@ def _build_class(body: FunctionType, name: str, *bases: Any, **keywords: Any) ->
     bases = tuple(torch.nn.Module if base is torch.jit.ScriptModule else base for base in bases)
     cls: type = builtins.__build_class__(body, name, *bases, **keywords)
     if isinstance(cls, type):
+        if issubclass(cls, torch.nn.Module) and "__call__" in vars(cls) and calls.is_abstract(cls):
+            # Some write `__call__` for `forward`. Only a call that goes through torch's is seen.
+            cls.forward = vars(cls)["__call__"]
+            del cls.__call__
         layers.user_classes[cls] = f"{body.__code__.co_filename}:{body.__code__.co_firstlineno}"
     return cls

@@ -1,0 +1,1 @@
+"""Follows a size back to the expressions that set it."""

@@ -1,0 +1,35 @@
+"""Proposes a cast: where the tensor got its dtype, or where it is refused."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from forewarn.fixes.layout import at_span
+from forewarn.fixes.proposal import Proposal, appending, cause
+from forewarn.rules.dtype_mismatch import cast_to
+from forewarn.rules.spot import Spot
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Clash
+
+
+def casts(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    operand, wanted = clash.operands[0] if clash.operands else None, clash.details.get("wanted")
+    if operand is None or wanted is None:
+        return
+    call = cast_to(wanted)
+    # Any other cast drops fractions, or hides that the tensor is not what the layer is for.
+    harmless = (operand.dtype, wanted) == ("float64", "float32")
+    if typed := operand.typed:
+        here = at_span(typed, f"it becomes {operand.dtype} here", spot.files)
+        source = spot.files[typed.path]
+        last = next((span for span in operand.made if (span.path, span.line) == (typed.path, typed.line)), typed)
+        where = source.range_of(last)
+        node = source.enclosing(where, cst.BaseExpression)  # type: ignore[type-abstract]
+        edits = appending(source, node, call) if node and source.ranges[node].end == where.end else []
+        yield Proposal(2.0, here, f"Add {quote('.' + call)} where it is made", edits, "cast", harmless)
+    nodes = spot.operands()
+    if (position := clash.details["position"]) < len(nodes):
+        here = cause(spot.source.path, spot.source.ranges[nodes[position]], f"this is {operand.dtype}")
+        yield Proposal(
+            1.0, here, f"Add {quote('.' + call)}", appending(spot.source, nodes[position], call), "cast", harmless
+        )

@@ -1,0 +1,247 @@
+"""Proposes another size for a layer or an input, written as the user would write it."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import libcst as cst
+
+from forewarn.causes.arguments import setting, term_of
+from forewarn.causes.terms import Term
+from forewarn.causes.trail import Origin, origins
+from forewarn.fixes.proposal import Proposal, cause, replacing
+from forewarn.project.files import Files
+from forewarn.report import Edit
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Size
+
+SIMPLIFIES = 4.0
+"""The score for dropping a `+ 1` or a `* 2` that is all that is wrong."""
+_OUTPUTS = {"in_features": "out_features", "in_channels": "out_channels"}
+
+
+@dataclass(frozen=True)
+class Wish:
+    """That a size had another value, and what speaks for blaming it."""
+
+    size: Size
+    wanted: int
+    score: float
+    partner: Size | None = None
+    """The size that it should agree with, whose spelling may serve."""
+    can_be_safe: bool = True
+
+
+def between(expected: Size, got: Size, files: Files, lead: float) -> Iterator[Proposal]:
+    """Each side gives way to the other. `lead` is how much likelier it is that `expected` is the wrong one."""
+    for size, other, score in ((expected, got, lead), (got, expected, 0.0)):
+        for wish in _wishes(size, other.value, score - 3 * len(size.witnesses), other):
+            yield from grant(wish, files)
+        # A layer that has accepted an input's size may be why the input has it.
+        for witness in size.witnesses[:1] if size.source == "input" else ():
+            yield from grant(Wish(witness, other.value, score - 3 * (len(size.witnesses) - 1), other), files)
+
+
+def _wishes(size: Size, wanted: int, score: float, partner: Size | None) -> Iterator[Wish]:
+    """Hand a wish on to the parts of a size, down to those that someone wrote."""
+    if wanted <= 0 or wanted == size.value:
+        return
+    if size.source in ("layer", "op"):
+        yield Wish(size, wanted, score - 1.5 * (size.source == "op"), partner)
+    for part in size.parts:
+        rest = size.value - part.value
+        if size.source == "sum":
+            yield from _wishes(part, wanted - rest, score - 1 - 3 * len(part.witnesses), None)
+        elif size.parameter in ("chunk", "split") and abs(size.value - wanted) == 1:
+            yield from _wishes(part, part.value + wanted - size.value, score, None)
+        elif size.value and wanted * part.value % size.value == 0 and not _is_spatial(size, part):
+            yield from _wishes(part, wanted * part.value // size.value, score - 1 - 3 * len(part.witnesses), None)
+
+
+def _is_spatial(size: Size, part: Size) -> bool:
+    return any(each.source == "scaled" and re.search("conv|pool|interp|pad", each.parameter) for each in (size, part))
+
+
+def scaled(size: Size, wanted: int, files: Files) -> Iterator[Proposal]:
+    for wish in _wishes(size, wanted, 0.0, None):
+        if wish.size.source == "layer":
+            yield from grant(wish, files)
+
+
+def grant(wish: Wish, files: Files) -> Iterator[Proposal]:
+    size = wish.size
+    name = quote(size.parameter) if size.layer and size.source == "layer" else "the size"
+    if (term := term_of(size, files)) is None:
+        if size.source == "layer" and size.layer and size.layer.built:
+            source = files[(span := size.layer.built[0].span).path]
+            yield Proposal(
+                wish.score, cause(source.path, source.range_of(span), f"the {quote(size.layer.kind)} is built here")
+            )
+        return
+    reading = f"{term.source.path}{term.range}"
+    safe = wish.can_be_safe and size.source == "layer"
+    here = cause(term.source.path, term.range, f"{name} is set here")
+    spellings = list(_spellings(term, wish, files))
+    for at, (text, evidence) in enumerate(spellings[:2]):
+        edits = [replacing(term.source, term.node, text)]
+        yield Proposal(
+            wish.score + evidence - at / 10,
+            here,
+            _title(term.code, text),
+            edits,
+            reading,
+            safe and evidence > -1,
+            size.source == "layer",
+        )
+    for at, origin in enumerate([] if term.is_literal else list(origins(term, wish.wanted, files))[:3]):
+        yield _at_origin(
+            origin, wish.score - (0.5 if spellings and spellings[0][1] >= 0 else 0) - at / 10, name, wish, files
+        )
+    if not spellings:
+        yield Proposal(wish.score - 1, here, reading=reading)
+
+
+def _at_origin(origin: Origin, score: float, what: str, wish: Wish, files: Files) -> Proposal:
+    text, source = origin.template.format(origin.new), files[origin.path]
+    adds = origin.range.start == origin.range.end
+    title = (
+        f"Pass `{origin.name}={origin.new}`"
+        if adds
+        else f"Change {quote(origin.name) if origin.name else what} from {origin.old} to {origin.new}"
+    )
+    call = source.enclosing(origin.range, cst.Call) if adds else None
+    message = f"{quote(origin.name)} is left at {origin.old} here" if adds else f"{what} comes from here"
+    edit = Edit(str(origin.path), text, origin.range)
+    return Proposal(
+        score,
+        cause(origin.path, source.ranges[call] if call else origin.range, message),
+        title,
+        [edit],
+        f"{origin.path}{origin.range}",
+    )
+
+
+def _title(old: str, new: str) -> str:
+    return "Change " + " to ".join(text if text.isdigit() else quote(text) for text in (old, new))
+
+
+def _spellings(term: Term, wish: Wish, files: Files) -> Iterator[tuple[str, float]]:
+    """Ways to write the wanted size in the term's place, likeliest first, each with the evidence for it."""
+    found: dict[str, float] = {}
+    for side, _ in term.operands():
+        if side.value == wish.wanted and not side.is_literal:
+            found[side.code] = SIMPLIFIES + _oddness(term, side.code)
+    if text := wish.partner and _spelled(wish.partner, term, files):
+        # A sum or a product is written nowhere else, so that says nothing against it.
+        evidence = 0 if wish.partner and wish.partner.parts else _oddness(term, text)
+        found.setdefault(text, evidence - (2.5 if text.isdigit() and not term.is_literal else 0))
+    for text in _from_scope(term, wish.wanted) if not found or not term.is_literal else ():
+        found.setdefault(text, _oddness(term, text) + (1.5 if term.is_literal and _uses(term, text) else -1))
+    if term.is_literal and not any(text.isdigit() for text in found):
+        found.setdefault(str(wish.wanted), _oddness(term, str(wish.wanted)) - 0.25)
+    found.pop(term.code, None)
+    yield from sorted(found.items(), key=lambda each: -each[1])
+
+
+def _spelled(size: Size, term: Term, files: Files) -> str | None:
+    """The size in the words that set it, as far as those mean the same where the term stands."""
+    if size.source in ("sum", "product") and len(size.parts) <= 6:
+        parts = [_spelled(part, term, files) or str(part.value) for part in size.parts]
+        if all(part.isdigit() for part in parts) and isinstance(term.node, cst.Integer):
+            return str(size.value)
+        if size.source == "product":
+            factors = [f"({part})" if re.search("[-+/]| if ", part) else part for part in parts if part != "1"]
+            return " * ".join(factors[::-1] if len(factors) == 2 and factors[0].isdigit() else factors) or "1"
+        return (
+            f"{parts[0]} * {len(parts)}"
+            if len(set(parts)) == 1 and not re.search("[-+]| if ", parts[0])
+            else " + ".join(parts)
+        )
+    for each in (size, *size.witnesses):
+        other = term_of(each, files) if each.source == "layer" else None
+        if other and (lifted := _in_scope_of(other, term, files)):
+            return lifted
+    return str(size.value)
+
+
+def _in_scope_of(other: Term, term: Term, files: Files) -> str | None:
+    if other.is_literal:
+        return other.code
+    function = other.source.enclosing(other.range, cst.FunctionDef)
+    same_code = other.source is term.source and function is term.source.enclosing(term.range, cst.FunctionDef)
+    if same_code and other.frames[1:2] == term.frames[1:2]:
+        names = re.findall(r"[A-Za-z_][\w.]*", other.code)
+        if all(other.numbers.get(name) == term.numbers.get(name) for name in names):
+            return other.code
+    return next(_from_scope(term, other.value, multiples=False), None)
+
+
+def _from_scope(term: Term, wanted: int, multiples: bool = True) -> Iterator[str]:
+    """Names that the term, or the code around it, already uses for sizes."""
+    function = term.source.enclosing(term.range, cst.FunctionDef)
+    body = term.source.code(function.body) if function else ""
+    names = [
+        name for name in term.numbers if re.search(rf"[(,=] ?{re.escape(name)}\b(?!=)", body) and term.numbers[name] > 1
+    ]
+    names.sort(key=lambda name: (name not in term.code, -_uses(term, name), len(name)))
+    yield from (
+        name for name in names if term.numbers[name] == wanted and not re.search("kernel|stride|pad|layers", name)
+    )
+    for name in names if multiples else ():
+        times, rest = divmod(wanted, term.numbers[name])
+        if not rest and times > 1 and ((name in term.code and times <= 64) or _uses(term, f"{name} * {times}")):
+            yield f"{name} * {times}"
+
+
+def _uses(term: Term, code: str) -> int:
+    """How many arguments in the term's class are written this way."""
+    source = term.source
+    around = source.enclosing(term.range, cst.ClassDef) or source.enclosing(term.range, cst.FunctionDef)
+    squeezed = re.sub(r"\s+", "", source.code(around) if around else source.text)
+    return len(re.findall(rf"(?<=[(,=]){re.escape(''.join(code.split()))}(?=[,)])", squeezed))
+
+
+def _oddness(term: Term, replacement: str) -> float:
+    """Above zero where the term is the odd one out: written less often than its replacement, or less round."""
+    score = max(-1.5, min(1.5, 0.75 * (_uses(term, replacement) - _uses(term, term.code))))
+    if term.is_literal and replacement.isdigit():
+        score += max(-1.5, min(1.5, 0.5 * (_roundness(int(replacement)) - _roundness(term.value))))
+    return score
+
+
+def _roundness(number: int) -> int:
+    if number <= 3:
+        return 3
+    return max(min(int(math.log2(number & -number)), 4), 4 if number % 50 == 0 else 3 if number % 10 == 0 else 0)
+
+
+def swapped(expected: Size, got: Size, files: Files) -> Iterator[Proposal]:
+    layer, output = expected.layer, _OUTPUTS.get(expected.parameter, "")
+    if layer and layer.settings.get(output) == got.value:
+        first, second = term_of(expected, files), setting(layer, output, got.value, files)
+        if first and second and first.node is not second.node:
+            edits = [
+                replacing(first.source, first.node, second.code),
+                replacing(second.source, second.node, first.code),
+            ]
+            here = cause(
+                first.source.path, first.range, f"{quote(expected.parameter)} and {quote(output)} may be swapped"
+            )
+            yield Proposal(2.5, here, f"Swap {quote(first.code)} and {quote(second.code)}", edits, "swap", True)
+
+
+def dividing(count: Size, width: Size, files: Files) -> Iterator[Proposal]:
+    """A number of heads or groups that divides the width, or a width that they divide."""
+    divisors = [each for each in range(1, min(width.value, 256) + 1) if width.value % each == 0]
+    nearest = min(divisors, key=lambda each: (abs(each - count.value), -each))
+    for wish in (Wish(count, nearest, 1.0), Wish(width, width.value + -width.value % count.value, 0.5)):
+        yield from (replace(each, can_be_safe=False) for each in grant(wish, files) if " * " not in each.title)
+
+
+def simplified(size: Size, files: Files) -> Iterator[Proposal]:
+    """Where the right number is not known, `width + 1` may still be meant as `width`."""
+    term = term_of(size, files) if size.source == "layer" else None
+    for side, _ in term.operands() if term else ():
+        if not side.is_literal:
+            yield from grant(Wish(size, side.value, -3.0, can_be_safe=False), files)

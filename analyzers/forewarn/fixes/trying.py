@@ -1,0 +1,120 @@
+"""Applies each proposal to a copy, checks again, and keeps those that pass."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from forewarn.facts import Facts
+from forewarn.fixes import editing
+from forewarn.fixes.proposal import CLEAR_LEAD, Proposal
+from forewarn.fixes.proposing import causes_of
+from forewarn.project.files import Files
+from forewarn.report import Edit, Fix, Related
+from forewarn_probe.protocol import Fault
+
+_MOST_TRIES = 8
+_MOST_FIXES = 4
+
+Recheck = Callable[[Mapping[Path, str]], Facts | None]
+"""The facts with these texts in place of the files' own, or None where they do not parse."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    causes: list[Related]
+    fixes: list[Fix]
+
+
+@dataclass(frozen=True)
+class _Passed:
+    proposal: Proposal
+    clean: bool
+    """Whether it also brought no later fault to light."""
+    outputs: list[str]
+
+
+def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files, recheck: Recheck) -> Advice:
+    passed: list[_Passed] = []
+    tried: list[Proposal] = []
+    for proposal in proposals:
+        settled = any(
+            each.clean and each.proposal.reading == proposal.reading and proposal.reading != "cast" for each in passed
+        )
+        if proposal.edits and not settled and len(tried) < _MOST_TRIES:
+            tried.append(proposal)
+            after = recheck(_edited(proposal.edits, files))
+            passed += filter(None, [_judge(proposal, fault, before, after)] if after else [])
+    passed = [each for each in passed if each.clean] or passed
+    untried = [each for each in proposals if each not in tried]
+    fixes = [
+        Fix(
+            each.proposal.title, True, each is passed[0] and _is_safe(each, passed, untried, tried), each.proposal.edits
+        )
+        for each in passed[:_MOST_FIXES]
+    ]
+    good = [each.proposal for each in passed]
+    return Advice(causes_of([*good, *(each for each in proposals if each not in good)]), fixes)
+
+
+def _edited(edits: list[Edit], files: Files) -> dict[Path, str]:
+    paths = {edit.path for edit in edits}
+    return {
+        Path(path): editing.apply(files[path].text, [each for each in edits if each.path == path]) for path in paths
+    }
+
+
+def _judge(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> _Passed | None:
+    known = {place_of(each, proposal.edits) for each in before.certain_faults}
+    remaining = {place_of(each): each for each in after.faults if each not in before.faults or not each.doubts}
+    new = [each for place, each in remaining.items() if place not in known]
+    was, now = _example_of(fault, before), _example_of(fault, after)
+    lost = was != now and not (was == "inferred" and now)
+    if (
+        place_of(fault, proposal.edits) in remaining
+        or lost
+        or after.shapes is None
+        or len(after.unchecked) > len(before.unchecked)
+    ):
+        return None
+    reached = max(each.progress for each in before.certain_faults if each.model == fault.model)
+    if any(
+        each.doubts or each.model != fault.model or each.progress <= reached or _sizes(each) & _sizes(fault)
+        for each in new
+    ):
+        return None
+    ran = after.ran.get(fault.model or "")
+    return _Passed(proposal, not new, ran.outputs if ran and ran.example != "inferred" else [])
+
+
+def _sizes(fault: Fault) -> set[int]:
+    """A later fault about the same numbers is the first one, moved."""
+    return {size.value for size in (fault.clash.expected, fault.clash.got) if size} if fault.clash else set()
+
+
+def _example_of(fault: Fault, facts: Facts) -> str | None:
+    """An edit that only keeps the example from running has mended nothing."""
+    ran = facts.ran.get(fault.model or "")
+    return ran.example if ran else None
+
+
+def place_of(fault: Fault, edits: list[Edit] | None = None) -> object:
+    """The same for a fault before and after edits, whose columns move, and lines too where one is added."""
+    span = fault.stack[0].span if fault.stack else None
+    layer = fault.layer and (fault.layer.name, fault.layer.kind)
+    if span is None:
+        return fault.model, layer
+    above = [each for each in edits or () if each.path == span.path and each.range.end.line < span.line]
+    line = span.line + sum(each.text.count("\n") - (each.range.end.line - each.range.start.line) for each in above)
+    return span.path, line, layer or fault.op
+
+
+def _is_safe(best: _Passed, passed: list[_Passed], untried: list[Proposal], tried: list[Proposal]) -> bool:
+    """Whether it is the only sensible reading: each other one failed, or is far less likely and ends the same."""
+    own = best.proposal
+    rivals = [each for each in passed if each.proposal.reading != own.reading]
+    readings = {each.reading for each in tried}
+    unknown = [each for each in untried if each.reading not in readings]
+    lead = own.score - max((each.score for each in (*(rival.proposal for rival in rivals), *unknown)), default=-99)
+    # Another input gives another output, which says nothing against the model's own shape.
+    differs = any(each.outputs != best.outputs and each.proposal.in_model for each in rivals)
+    return best.clean and own.can_be_safe and lead >= CLEAR_LEAD and not differs
