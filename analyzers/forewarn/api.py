@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forewarn.errors import ForewarnError
+from forewarn.mending import Mending
 from forewarn.merge import merge
 from forewarn.outcome import Outcome
 from forewarn.project.discovery import is_excluded, python_files
@@ -53,14 +54,16 @@ def run(
     overrides: Mapping[str, object],
     jobs: int | None = None,
     progress: Progress = lambda done, total: None,
+    mending: Mending | None = None,
 ) -> Run:
+    """With `mending`, the report is of what is left once it has applied the safe fixes."""
     if jobs is not None and jobs < 1:
         raise ForewarnError(f"`jobs` must be 1 or more, not {jobs}")
     given = validate(overrides)
     if "python" in given:
         given["python"] = locate_python(given["python"], Path.cwd())
     files = _collect(paths, given)
-    outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress)
+    outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress, mending)
     reports = merge(report for outcome in outcomes for report in outcome.files)
     return Run(
         Report(files=[shorten_paths(report) for report in reports]),
@@ -86,22 +89,26 @@ def _collect(paths: Iterable[StrPath], overrides: Mapping[str, object]) -> dict[
     return files
 
 
-def _check_all(files: Mapping[Path, Settings], jobs: int, progress: Progress) -> list[Outcome]:
+def _check_all(files: Mapping[Path, Settings], jobs: int, progress: Progress, mending: Mending | None) -> list[Outcome]:
     jobs = max(1, min(jobs, len(files)))
     cancel = threading.Event()
     with Session(jobs) as session:
-
-        def final(path: Path) -> Outcome:
-            return deque(session.check(path, files[path], cancel=cancel), maxlen=1).pop()
-
         pool = ThreadPoolExecutor(jobs)
-        try:
-            progress(0, len(files))
-            futures = [pool.submit(final, path) for path in sorted(files)]
-            for done, future in enumerate(as_completed(futures), 1):
+
+        def final(path: Path, buffers: Mapping[Path, str]) -> Outcome:
+            return deque(session.check(path, files[path], buffers, cancel), maxlen=1).pop()
+
+        def check_each(paths: Iterable[Path], buffers: Mapping[Path, str]) -> dict[Path, Outcome]:
+            futures = {path: pool.submit(final, path, buffers) for path in paths}
+            progress(0, len(futures))
+            for done, future in enumerate(as_completed(futures.values()), 1):
                 future.result()  # A failure ends the run now, not after the last file.
-                progress(done, len(files))
-            return [future.result() for future in futures]
+                progress(done, len(futures))
+            return {path: future.result() for path, future in futures.items()}
+
+        try:
+            outcomes = check_each(sorted(files), {})
+            return list((mending.run(outcomes, check_each) if mending else outcomes).values())
         finally:
             cancel.set()
             pool.shutdown(cancel_futures=True)

@@ -10,6 +10,7 @@ import libcst as cst
 from forewarn.examples import models
 from forewarn.examples.outline import outline_of
 from forewarn.facts import Facts
+from forewarn.outcome import Example
 from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import ExampleKind, Model, Position, Range
@@ -80,6 +81,12 @@ class Roster:
                 where = self.source.range_of(span) if span and Path(span.path) == path else _START
                 what = "This example was not checked" if each.span else "This file was not wholly checked"
                 yield not_checked.check(what, each.doubt, path, where, self.files)
+
+    def examples(self) -> Iterator[Example]:
+        for entry in self.entries:
+            guess = entry.ran or entry.excuse
+            if guess and guess.code and guess.code.isprintable():
+                yield Example(entry.range, int(entry.key.rpartition(":")[2]), guess.code, entry.ran is not None)
 
     def name_of(self, key: str) -> tuple[str, Range]:
         entry = next((entry for entry in self.entries if entry.key == key), next(iter(self.entries), None))

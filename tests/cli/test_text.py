@@ -1,7 +1,7 @@
 import io
 import threading
 
-from forewarn.report import Diagnostic, FileReport, Model, Position, Range, Related, Report
+from forewarn.report import Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
 from forewarn_server.cli.progress import show_progress
 from forewarn_server.cli.text import render
 
@@ -80,3 +80,15 @@ def test_progress_in_a_log_is_plain_lines() -> None:
     with show_progress(Log(), log_interval=0.01) as progress:
         progress(1, 3)
         assert seen.wait(60)
+
+
+def test_fixes_stand_under_their_finding_and_the_safe_ones_are_counted_once() -> None:
+    fixes = [Fix(title, True, title == "A", [Edit("c.yaml", title, span(2, 4, 6))]) for title in "AB"]
+    found = Diagnostic(code="shape-mismatch", severity="error", message="no", range=span(1, 1, 2), fixes=fixes)
+    assert lines("", found, found)[-5:] == [
+        "  safe fix: c.yaml:2:4: A",
+        "  fix: c.yaml:2:4: B",
+        "",
+        "`--fix` would apply 1 safe fix.",
+        "2 errors in 1 file. 0 models checked, 0 not checked.",
+    ]

@@ -19,7 +19,7 @@ class Net(nn.Module):
 """
 
 
-def test_a_squiggle_explains_itself_and_goes_once_the_fix_is_saved(
+def test_a_squiggle_explains_itself_and_goes_with_a_typed_fix_or_a_quick_one(
     workspace: Path, open_file: Callable[[Path], Page]
 ) -> None:
     file = workspace / "model.py"
@@ -45,6 +45,20 @@ def test_a_squiggle_explains_itself_and_goes_once_the_fix_is_saved(
     page.keyboard.press("Control+s")
     expect(squiggle).to_have_count(0)
     assert file.read_text() == MODEL.replace("12", "16")
+
+    page.keyboard.press("Control+z")
+    page.keyboard.press("Control+s")
+    expect(squiggle).to_have_count(1)
+    squiggle.click(force=True)
+    expect(page.locator(".codicon-lightbulb-autofix, .codicon-gutter-lightbulb-auto-fix").first).to_be_visible()
+    page.keyboard.press("Control+.")
+    actions = page.locator(".action-widget .monaco-list-row.action")
+    expect(actions.first).to_contain_text("Change 12 to 16")
+    expect(actions.filter(has_text="Ignore")).to_contain_text("shape-mismatch")
+    page.keyboard.press("Enter")
+    expect(page.locator(".view-line", has_text="Linear")).to_contain_text("(16,")
+    expect(squiggle).to_have_count(0)
+    assert file.read_text() == MODEL
 
 
 def test_a_missing_server_says_what_to_do(tmp_path: Path, open_file: Callable[[Path], Page]) -> None:

@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from cattrs import Converter
 from lsprotocol import types
+from pygls.protocol import default_converter
 from pytest_lsp import LanguageClient
 
 PATIENCE = 120
@@ -14,11 +16,21 @@ PATIENCE = 120
 Diagnostics = Sequence[types.Diagnostic]
 
 
+def _converter() -> Converter:
+    """lsprotocol takes any action that has a command for a bare command."""
+    converter = default_converter()
+    converter.register_structure_hook(
+        types.Command | types.CodeAction, lambda action, _: converter.structure(action, types.CodeAction)
+    )
+    return converter
+
+
 class Editor(LanguageClient):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(converter_factory=_converter)
         self.published: list[types.PublishDiagnosticsParams] = []
         self.registrations: list[types.Registration] = []
+        self._applied: list[types.TextDocumentEdit] = []
         self._versions: dict[Path, int] = {}
 
         @self.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
@@ -33,6 +45,15 @@ class Editor(LanguageClient):
         @self.feature(types.CLIENT_REGISTER_CAPABILITY)
         def register(params: types.RegistrationParams) -> None:
             self.registrations += params.registrations
+
+        @self.feature(types.WORKSPACE_APPLY_EDIT)
+        def apply(params: types.ApplyWorkspaceEditParams) -> types.ApplyWorkspaceEditResult:
+            self._applied += params.edit.document_changes
+            opened = {path.as_uri(): path for path in self._versions}
+            for change in params.edit.document_changes:
+                for edit in reversed(change.edits) if change.text_document.uri in opened else ():
+                    self.edit(opened[change.text_document.uri], edit.range, edit.new_text)
+            return types.ApplyWorkspaceEditResult(True)
 
     @property
     def process(self) -> asyncio.subprocess.Process:
@@ -82,6 +103,25 @@ class Editor(LanguageClient):
         params = types.HoverParams(types.TextDocumentIdentifier(path.as_uri()), types.Position(line, character))
         found = await self.text_document_hover_async(params)
         return found.contents.value if found else None
+
+    async def actions(self, path: Path, span: types.Range, *only: str) -> list[types.CodeAction]:
+        context = types.CodeActionContext([], list(only) or None)
+        params = types.CodeActionParams(types.TextDocumentIdentifier(path.as_uri()), span, context)
+        return list(await self.text_document_code_action_async(params))
+
+    async def action(self, path: Path, span: types.Range, words: str) -> types.CodeAction:
+        """Wait until one with these words in its title is offered."""
+        async with asyncio.timeout(PATIENCE):
+            while not (found := [each for each in await self.actions(path, span) if words in each.title]):
+                await asyncio.sleep(0.05)
+        return found[0]
+
+    async def choose(self, action: types.CodeAction) -> list[types.TextDocumentEdit]:
+        """What the server then asks the editor to change."""
+        self._applied = []
+        command = action.command
+        await self.workspace_execute_command_async(types.ExecuteCommandParams(command.command, command.arguments))
+        return self._applied
 
     async def shows(self, path: Path, *codes: str) -> Diagnostics:
         """Wait until the file shows these findings, and no others."""

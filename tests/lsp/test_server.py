@@ -1,5 +1,6 @@
 """The real server, with real torch. The tests share one, to share its warm probe."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 import pytest_asyncio
 from lsprotocol import types
 
-from lsp.client import Editor, running, span, until
+from lsp.client import PATIENCE, Editor, running, span, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -245,3 +246,64 @@ def is_alive(process: psutil.Process) -> bool:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+async def test_a_quick_fix_is_applied_and_checked_without_a_save(editor: Editor, file: Path) -> None:
+    editor.open(file, AWKWARD)
+    fix = await editor.action(file, span(11, 30, 30), "Change 12 to 16")
+    offered = await editor.actions(file, span(11, 30, 30))
+    assert [action for action in offered if action.is_preferred] == [fix] == offered[:1]
+    assert fix in await editor.actions(file, span(8, 29, 29))
+    assert await editor.actions(file, span(1, 0, 0)) == []
+    assert "- Change 12 to 16 (safe)" in await editor.hover(file, 11, 30)
+    [change] = await editor.choose(fix)
+    assert (change.text_document.version, list(change.edits)) == (1, [types.TextEdit(span(8, 28, 30), "16")])
+    await editor.shows(file)
+
+
+async def test_a_fix_for_older_text_is_refused(editor: Editor, file: Path) -> None:
+    editor.open(file, BROKEN)
+    await editor.action(file, CALL, "Change 12 to 16")
+    [fix_all] = await editor.actions(file, span(0, 0, 0), "source.fixAll")
+    editor.edit(file, span(0, 0, 0), "\n")
+    assert await editor.choose(fix_all) == []
+    assert "has changed since it was checked" in editor.messages[0].message
+    assert await editor.actions(file, span(0, 0, 0), "source.fixAll") == []
+    editor.edit(file, types.Range(types.Position(0, 0), types.Position(1, 0)), "")
+    [change] = await editor.choose(fix_all)
+    assert list(change.edits) == [types.TextEdit(SIZE, "16")]
+
+
+async def test_a_fix_in_a_closed_file_minds_the_disk(editor: Editor, file: Path) -> None:
+    (sizes := file.with_name("sizes.py")).write_text("WIDTH = 12\n")
+    editor.open(file, BROKEN.replace("12", "WIDTH").replace("import torch", "from sizes import WIDTH"))
+    fix = await editor.action(file, CALL, "(sizes.py)")
+    assert await editor.actions(file, CALL, "source.fixAll.forewarn") == []
+    sizes.write_text("\nWIDTH = 12\n")
+    assert await editor.choose(fix) == []
+    sizes.write_text("WIDTH = 12\n")
+    [change] = await editor.choose(fix)
+    assert (change.text_document.uri, list(change.edits)) == (sizes.as_uri(), [types.TextEdit(span(0, 8, 10), "16")])
+
+
+async def test_an_inferred_call_becomes_a_comment_above_the_decorators(editor: Editor, file: Path) -> None:
+    editor.open(file, BLOCK.replace("class Net", "@(lambda cls: cls)\nclass Net"))
+    action = await editor.action(file, span(5, 7, 7), "Add an example")
+    assert "Inferred call: `Net()(torch." in await editor.hover(file, 5, 7)
+    [change] = await editor.choose(action)
+    assert change.edits[0].range == span(4, 0, 0)
+    async with asyncio.timeout(PATIENCE):
+        while "from its `# forewarn:` comment" not in (await editor.hover(file, 6, 7) or ""):
+            await asyncio.sleep(0.05)
+
+
+async def test_a_targets_finding_stays_until_the_target_says_otherwise(editor: Editor, file: Path) -> None:
+    editor.configure(targets=["onnx-legacy"], opset=13)
+    editor.open(file, SOUND.replace("x.flatten(1)", "x.flatten(1).cummax(1).values"))
+    await editor.shows(file, "unsupported-op")
+    editor.published.clear()
+    editor.save(file)
+    await until(lambda: len(editor.published) >= 2)
+    assert {len(sent.diagnostics) for sent in editor.published} == {1}
+    editor.configure(targets=[])
+    await editor.shows(file)

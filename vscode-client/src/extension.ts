@@ -43,7 +43,11 @@ async function restart(log: vscode.LogOutputChannel): Promise<void> {
     "Forewarn",
     { command, args: ["server"] },
     {
-      documentSelector: [{ scheme: "file", language: "python" }],
+      documentSelector: [
+        { scheme: "file", language: "python" },
+        // A fix may edit a configuration file, so the server must know its unsaved text.
+        { scheme: "file", pattern: "**/*.{yaml,yml,json}" },
+      ],
       // VS Code's hover already has a diagnostic's message and related places.
       initializationOptions: () => ({ ...settings(), briefHover: true }),
       outputChannel: log,

@@ -31,10 +31,14 @@ def by_file(fixes: Iterable[Fix]) -> dict[str, list[Edit]]:
 
 
 def safe_fixes(diagnostics: Iterable[Diagnostic]) -> list[Fix]:
+    return compatible(fix for found in diagnostics for fix in found.fixes if fix.safe)
+
+
+def compatible(candidates: Iterable[Fix]) -> list[Fix]:
     """Those that go together. Each is taken whole or not at all, and of two that collide the first wins."""
     fixes: list[Fix] = []
     taken: set[Edit] = set()
-    for fix in (fix for found in diagnostics for fix in found.fixes if fix.safe):
+    for fix in candidates:
         edits = taken.union(fix.edits)
         if edits != taken and not any(_collide(*pair) for pair in combinations(edits, 2)):
             fixes.append(fix)

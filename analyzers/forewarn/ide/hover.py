@@ -43,7 +43,8 @@ def hover(
         lines = split_lines(outcome.texts.get(path, ""))
         names = [Hover(name_range(model, lines), _describe(model)) for model in outcome.files[0].models]
         notes = [Hover(note.range, prose(note.text)) for note in outcome.notes]
-        parts += [part for part in names + notes if part.range.holds(position)]
+        calls = [Hover(each.range, f"Inferred call: {code(each.code)}") for each in outcome.examples if each.ran]
+        parts += [part for part in names + calls + notes if part.range.holds(position)]
     if not parts:
         return None
     shared = Range(max(part.range.start for part in parts), min(part.range.end for part in parts))
@@ -55,6 +56,8 @@ def _explain(found: Diagnostic, brief: bool) -> Iterator[str]:
         yield f"**{found.code}**: {prose(found.message)}"
     if found.hint:
         yield f"**Hint**: {prose(found.hint)}"
+    if found.fixes:
+        yield "\n".join(["**Fixes**", *(f"- {prose(fix.title)}{' (safe)' * fix.safe}" for fix in found.fixes)])
     if not brief:
         yield from _places(found.related)
     if found.count > 1:

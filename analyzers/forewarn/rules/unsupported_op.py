@@ -5,7 +5,11 @@
 ```python
 class Decoder(nn.Module):
     def forward(self, x, where):
-        return F.max_unpool2d(x, where, 2)  # The legacy ONNX exporter cannot convert `max_unpool2d` at opset 20
+        # The legacy ONNX exporter cannot convert `max_unpool2d` at opset 20
+        return F.max_unpool2d(x, where, 2, output_size=(4, 4))
+
+
+Decoder()(torch.randn(1, 1, 2, 2), torch.zeros(1, 1, 2, 2, dtype=torch.long))
 ```
 
 Every such op is listed in one check, once for each place in the source. It is an error where the project or a flag

@@ -10,9 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from forewarn.api import run
+from forewarn.errors import ForewarnError
+from forewarn.mending import Mending
 from forewarn.report import Report
+from forewarn_server.cli.mending import account, print_diff
 from forewarn_server.cli.progress import show_progress
-from forewarn_server.cli.text import render
+from forewarn_server.cli.text import render, summary
 
 
 class _Console(Console):
@@ -28,17 +31,26 @@ def check(options: argparse.Namespace) -> int:
         "provider": options.provider,
         "python": options.python,
     }
+    if options.diff and options.format != "text":
+        raise ForewarnError(f"`--diff` prints a diff, and does not go with `--format {options.format}`")
+    mending = Mending(dry=options.diff)
     with show_progress(sys.stderr) as progress:
-        result = run(options.paths, overrides, options.jobs, progress)
+        result = run(options.paths, overrides, options.jobs, progress, mending if options.fix or options.diff else None)
+    if options.diff:
+        print_diff(mending)
+        show([*account(mending), summary(result.report)], stderr=True)
+        return int(bool(mending.after)) or status_of(result.report, options.strict)
+    if lines := list(account(mending)):
+        show(lines, stderr=options.format != "text")
     if options.format == "json":
         print(json.dumps(asdict(result.report), indent=2))
     else:
-        show(render(result.report, result.texts))
+        show(render(result.report, result.texts, offer_fix=not options.fix))
     return status_of(result.report, options.strict)
 
 
-def show(lines: Iterable[Text]) -> None:
-    _Console(soft_wrap=True).print(Text("\n").join(lines))
+def show(lines: Iterable[Text], stderr: bool = False) -> None:
+    _Console(soft_wrap=True, stderr=stderr).print(Text("\n").join(lines))
 
 
 def status_of(report: Report, strict: bool) -> int:

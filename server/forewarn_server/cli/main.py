@@ -49,12 +49,16 @@ def _dispatch(options: argparse.Namespace) -> int:
         serve()
 
     from forewarn.errors import ForewarnError
+    from forewarn.rules.pages import page
     from forewarn_server.cli.check import check
     from forewarn_server.cli.shapes import show_shapes
 
     # A cancelled CI job then closes its probes, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if options.command == "explain":
+            print(page(options.code), end="")
+            return 0
         return show_shapes(options) if options.command == "shapes" else check(options)
     except ForewarnError as error:
         return _fail(str(error))
@@ -84,6 +88,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--provider", metavar="cpu|cuda", help="the ONNX Runtime provider")
     check.add_argument("--format", choices=["text", "json"], default="text", help="the report's form (default: text)")
     check.add_argument("--jobs", type=int, metavar="N", help="files to check at once (default: one a core, up to 4)")
+    check.add_argument("--fix", action="store_true", help="apply the safe fixes, and report what is left")
+    check.add_argument("--diff", action="store_true", help="print what --fix would change, and write nothing")
     shapes = commands.add_parser(
         "shapes",
         help="list the layers of a file's models, with their shapes",
@@ -95,5 +101,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (check, shapes):
         command.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
         command.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")
+    explain = commands.add_parser("explain", help="print a rule's page", description="Print a rule's page.")
+    explain.add_argument("code", metavar="CODE", help="a finding's code, such as shape-mismatch")
     commands.add_parser("server", help="run the language server on standard input and output")
     return parser

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Set
 from rich.cells import cell_len
 from rich.text import Text
 
+from forewarn.fixes.editing import safe_fixes
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Range, Report, Severity
 from forewarn_server.cli.terminal import printable
@@ -16,7 +17,7 @@ _NOUNS: dict[Severity, str] = {"error": "error", "warning": "warning", "informat
 _Site = tuple[str, Diagnostic]
 
 
-def render(report: Report, texts: Mapping[str, str]) -> Iterator[Text]:
+def render(report: Report, texts: Mapping[str, str], offer_fix: bool = True) -> Iterator[Text]:
     by_op: dict[str, list[_Site]] = {}
     for file in report.files:
         for found in file.diagnostics:
@@ -25,11 +26,14 @@ def render(report: Report, texts: Mapping[str, str]) -> Iterator[Text]:
             else:
                 yield from _finding(file.path, found, texts)
                 yield from _hint(found)
+                yield from _fixes(found)
                 yield Text()
     for op, sites in by_op.items():
         yield from _group(op, sites, texts)
         yield Text()
-    yield Text(_summary(report), "bold")
+    if offer_fix and (safe := len(safe_fixes(found for file in report.files for found in file.diagnostics))):
+        yield Text(f"`--fix` would apply {safe} safe {'fix' if safe == 1 else 'fixes'}.")
+    yield summary(report)
 
 
 def _group(op: str, sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:
@@ -41,6 +45,7 @@ def _group(op: str, sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Te
         yield from _finding(path, found, texts, listed)
         if last_with_hint[found.hint] is found:
             yield from _hint(found)
+        yield from _fixes(found)
 
 
 def _finding(
@@ -62,6 +67,12 @@ def _finding(
 def _hint(found: Diagnostic) -> Iterator[Text]:
     if found.hint:
         yield _remark("hint", printable(found.hint))
+
+
+def _fixes(found: Diagnostic) -> Iterator[Text]:
+    for fix in found.fixes:
+        place = _location(fix.edits[0].path, fix.edits[0].range)
+        yield _remark("safe fix" if fix.safe else "fix", f"{place}: {printable(fix.title)}")
 
 
 def _remark(label: str, words: str) -> Text:
@@ -90,7 +101,7 @@ def _location(path: str, span: Range) -> str:
     return f"{printable(path)}:{span.start.line}:{span.start.column}"
 
 
-def _summary(report: Report) -> str:
+def summary(report: Report) -> Text:
     severities = Counter(found.severity for file in report.files for found in file.diagnostics)
     statuses = Counter(model.status for file in report.files for model in file.models)
     findings = ", ".join(_count(severities[kind], noun) for kind, noun in _NOUNS.items() if severities[kind])
@@ -100,10 +111,11 @@ def _summary(report: Report) -> str:
         not file.models and any(found.code == "not-checked" for found in file.diagnostics) for file in report.files
     )
     files = _count(len(report.files), "file") + (f" ({unread} not checked)" if unread else "")
-    return (
+    return Text(
         f"{findings or 'No findings'} in {files}. "
         f"{_count(statuses['checked'], 'model')} checked, "
-        f"{statuses['partial'] + statuses['skipped']} not checked{in_part}."
+        f"{statuses['partial'] + statuses['skipped']} not checked{in_part}.",
+        "bold",
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forewarn.errors import Cancelled, ForewarnError
+from forewarn.ide.stages import with_targets_of
 from forewarn.outcome import Outcome
 from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
 from forewarn.project.settings import load_settings
@@ -32,6 +33,8 @@ class _Check:
     edited: set[Path] = field(default_factory=set)
     saved: set[Path] = field(default_factory=set)
     done: bool = False
+    outcome: Outcome | None = None
+    """Its latest stage, without what the editor still shows of the check before."""
 
 
 class Checker:
@@ -149,7 +152,8 @@ class Checker:
         elif check.edited & check.reads:
             check.cancel.set()
         else:
-            self._findings.put(check.path, outcome)
+            check.outcome, shown = outcome, self._findings.outcome(check.path)
+            self._findings.put(check.path, with_targets_of(shown, outcome) if shown else outcome)
 
     def _skip(self, check: _Check) -> None:
         if not check.cancel.is_set():
@@ -161,6 +165,9 @@ class Checker:
         if check.cancel.is_set():
             return
         check.done = True
+        if not failure and check.outcome and check.outcome != self._findings.outcome(check.path):
+            self._findings.put(check.path, check.outcome)
+        check.outcome = None
         if failure:
             _log.error("%s was not checked: %s", check.path, failure)
             self._findings.drop(check.path)

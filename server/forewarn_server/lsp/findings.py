@@ -1,6 +1,6 @@
 """What the editor shows. Kept by the file checked, so that two models that share a file never erase each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +29,9 @@ class Findings:
 
     def outcome(self, checked: Path) -> Outcome | None:
         return self._outcomes.get(checked)
+
+    def outcomes(self) -> Collection[Outcome]:
+        return self._outcomes.values()
 
     def shown_in(self, path: Path) -> list[Diagnostic]:
         reports = (file for outcome in self._outcomes.values() for file in outcome.files if file.path == str(path))

@@ -11,6 +11,7 @@ from pygls.protocol import LanguageServerProtocol, lsp_method
 
 from forewarn.ide.hover import hover
 from forewarn.project.discovery import is_installed
+from forewarn_server.lsp.actions import APPLY, FIX_ALL, QUICK_FIX, Actions, Offer
 from forewarn_server.lsp.checker import Checker
 from forewarn_server.lsp.documents import Document, path_of
 from forewarn_server.lsp.findings import Findings
@@ -34,6 +35,7 @@ class Server(LanguageServer):
         self.brief_hover = False
         self.findings = Findings(self, self.documents)
         self.checker = Checker(self.documents, self.findings, self._alert)
+        self.actions = Actions(self, self.documents, self.findings)
         self.feature(types.INITIALIZE)(_initialize)
         self.feature(types.INITIALIZED)(_watch_files)
         self.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)(_did_change_configuration)
@@ -43,6 +45,8 @@ class Server(LanguageServer):
         self.feature(types.TEXT_DOCUMENT_DID_SAVE)(_did_save)
         self.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_did_close)
         self.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
+        self.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([QUICK_FIX, FIX_ALL]))(_code_actions)
+        self.command(APPLY)(_apply)
 
     def document(self, uri: str) -> Document | None:
         path = path_of(uri)
@@ -103,8 +107,8 @@ def _did_change(ls: Server, params: types.DidChangeTextDocumentParams) -> None:
         first_line = document.apply(change, ls.workspace.position_codec)
         moved |= ls.findings.follow(document.path, document.text, first_line)
     ls.findings.publish(moved)
-    # No save follows an undo to the saved text, or a reload after `git checkout`.
-    if document.matches_disk():
+    # No save follows an undo to the saved text, or a reload after `git checkout`. Nor need one follow a quick fix.
+    if ls.actions.has_landed(document) or document.matches_disk():
         ls.checker.saved({document.path})
     else:
         ls.checker.edited(document.path)
@@ -124,6 +128,15 @@ def _did_close(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
         # Its edits were thrown away, and other checks may have seen them.
         ls.findings.publish(ls.findings.follow(document.path, ""))
         ls.checker.saved({document.path})
+
+
+def _code_actions(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
+    document = ls.document(params.text_document.uri)
+    return list(ls.actions.offered(document, params)) if document else []
+
+
+async def _apply(ls: Server, offer: Offer) -> None:
+    await ls.actions.apply(offer)
 
 
 def _hover(ls: Server, params: types.HoverParams) -> types.Hover | None:

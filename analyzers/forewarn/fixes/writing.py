@@ -1,0 +1,61 @@
+"""Replaces the text of a user's file, and nothing else about it."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from forewarn.project.source import encoding_of
+
+_CHANGED = "it changed since it was read"
+
+
+class Unwritable(Exception):
+    """The message says why."""
+
+
+def original(path: Path, text: str) -> bytes:
+    """The file's bytes, if they still spell `text` and may be replaced."""
+    try:
+        data = path.read_bytes()
+        if data.decode(encoding_of(data)) != text:
+            raise Unwritable(_CHANGED)
+        # A rename would get past the mode, and so would root.
+        if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+            raise Unwritable("it is read-only")
+        if not os.access(path.resolve().parent, os.W_OK):
+            raise Unwritable("its folder is read-only")
+    except OSError as error:
+        raise Unwritable(error.strerror or str(error)) from None
+    except (SyntaxError, UnicodeError):
+        raise Unwritable(_CHANGED) from None
+    return data
+
+
+def encoded(text: str, like: bytes) -> bytes:
+    """In the same encoding, and with a byte order mark if `like` has one."""
+    try:
+        return text.encode(encoding := encoding_of(like))
+    except UnicodeError:
+        raise Unwritable(f"the fix cannot be spelled in {encoding}") from None
+
+
+def write(path: Path, old: bytes, new: bytes) -> None:
+    """Atomic: a reader, or a crash, finds the old file or the new one."""
+    path = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".forewarn-", dir=path.parent) as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                file.write(new)
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(PermissionError, AttributeError):  # Only root may give a file away, and Windows has no owner.
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+            shutil.copymode(path, draft)
+            if path.read_bytes() != old:
+                raise Unwritable(_CHANGED)
+            draft.replace(path)
+    except OSError as error:
+        raise Unwritable(error.strerror or str(error)) from None

@@ -1,0 +1,26 @@
+"""Keeps squiggles steady while a check is between its stages."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from forewarn.ide.tracking import follow
+from forewarn.outcome import Outcome
+from forewarn.report import FileReport
+
+
+def with_targets_of(earlier: Outcome, outcome: Outcome) -> Outcome:
+    """The outcome of an unfinished check, plus what the targets said last time of code that is still there."""
+    for path, text in outcome.texts.items():
+        earlier = follow(earlier, path, text)
+    files = {file.path: file for file in outcome.files}
+    for old in earlier.files:
+        file = files.get(old.path, FileReport(old.path, [], []))
+        said = {(found.code, found.op, found.range) for found in file.diagnostics}
+        kept = [
+            replace(found, fixes=[])
+            for found in old.diagnostics
+            if found.targets and (found.code, found.op, found.range) not in said
+        ]
+        if kept and Path(old.path) in outcome.texts:
+            files[old.path] = replace(file, diagnostics=[*file.diagnostics, *kept])
+    return replace(outcome, files=list(files.values()))

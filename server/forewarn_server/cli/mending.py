@@ -1,0 +1,39 @@
+"""What `--fix` and `--diff` print."""
+
+import difflib
+import io
+import os
+import sys
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from forewarn.api import shorten_path
+from forewarn.mending import Mending
+from forewarn_server.cli.terminal import printable
+
+
+def account(mending: Mending) -> Iterator[Text]:
+    for fix in mending.fixes:
+        place = f"{shorten_path(fix.edits[0].path)}:{fix.edits[0].range.start.line}"
+        verb = "Would fix" if mending.dry else "Fixed"
+        yield Text.assemble((verb, "bold green"), printable(f" {place}: {fix.title}"))
+    for path, why in mending.left_alone.items():
+        yield Text.assemble(("Left alone", "bold yellow"), printable(f" {shorten_path(str(path))}: {why}"))
+
+
+def print_diff(mending: Mending) -> None:
+    """A pipe gets the files' own bytes, as `patch` needs them. A terminal gets no control characters."""
+    for path, after in sorted(mending.after.items()):
+        for line in _diff(os.fsencode(shorten_path(str(path))), mending.before[path], after):
+            if sys.stdout.isatty():
+                print(printable(line.decode(errors="replace").rstrip("\r\n").expandtabs(4)))
+            else:
+                sys.stdout.buffer.write(line)
+
+
+def _diff(name: bytes, before: bytes, after: bytes) -> Iterator[bytes]:
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    name += b"\t" * (b" " in name)  # Or `patch` takes the rest for a date.
+    for line in difflib.diff_bytes(difflib.unified_diff, old, new, name, name):
+        yield from [line] if line.endswith(b"\n") else [line + b"\n", b"\\ No newline at end of file\n"]

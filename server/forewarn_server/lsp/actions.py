@@ -1,0 +1,103 @@
+"""Code actions. Each is a command, because a client applies an action's own edit to whatever text it has by then."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from forewarn.fixes import editing
+from forewarn.ide.actions import Action, fix_all, quick_fixes
+from forewarn.project.files import Files, Unreadable
+from forewarn.report import Edit, Range
+from forewarn_server.lsp.documents import Document, same_text
+from forewarn_server.lsp.findings import Findings
+from forewarn_server.lsp.positions import LineIndex
+
+APPLY = "forewarn.apply"
+QUICK_FIX, FIX_ALL = "quickfix", "source.fixAll.forewarn"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The command's argument, which the client holds until the user chooses it."""
+
+    title: str
+    edits: list[Edit]
+    digests: dict[str, str]
+
+
+class Actions:
+    def __init__(self, server: LanguageServer, documents: Mapping[Path, Document], findings: Findings) -> None:
+        self._server = server
+        self._documents = documents
+        self._findings = findings
+        self._expected: dict[Path, str] = {}
+
+    def offered(self, document: Document, params: types.CodeActionParams) -> Iterator[types.CodeAction]:
+        only, outcomes = params.context.only or (), self._findings.outcomes()
+        if not only or QUICK_FIX in only:
+            index = self._index(document.buffer)
+            where = Range(index.from_lsp(params.range.start), index.from_lsp(params.range.end))
+            yield from (_to_lsp(action, QUICK_FIX) for action in quick_fixes(document.path, where, outcomes))
+        wanted = any(f"{FIX_ALL}.".startswith(f"{kind}.") for kind in only)
+        if wanted and (action := fix_all(document.path, document.text, outcomes)):
+            yield _to_lsp(action, FIX_ALL)
+
+    async def apply(self, offer: Offer) -> None:
+        changes, expected = [], {}
+        for name, digest in offer.digests.items():
+            path, edits = Path(name), [edit for edit in offer.edits if edit.path == name]
+            text = self._text(path)
+            if text is None or _digest(text) != digest:
+                return self._refuse(f"{path.name} has changed since it was checked. Save it to check again.")
+            changes.append(self._change(path, text, edits))
+            expected[path] = editing.apply(text, edits)
+        self._expected = expected
+        params = types.ApplyWorkspaceEditParams(types.WorkspaceEdit(document_changes=changes), offer.title)
+        result = await self._server.workspace_apply_edit_async(params)
+        return None if result.applied else self._refuse(result.failure_reason or "The editor refused the edit.")
+
+    def has_landed(self, document: Document) -> bool:
+        """Whether the document has just become what the last action made of it."""
+        if document.path not in self._expected or not same_text(self._expected[document.path], document.text):
+            return False
+        del self._expected[document.path]
+        return True
+
+    def _text(self, path: Path) -> str | None:
+        try:
+            return self._documents[path].text if path in self._documents else Files({}).text(path)
+        except Unreadable:
+            return None
+
+    def _change(self, path: Path, text: str, edits: list[Edit]) -> types.TextDocumentEdit:
+        """With the version, the client refuses it if a keystroke is still on its way here."""
+        document = self._documents.get(path)
+        uri, version, buffer = (
+            (document.uri, document.version, document.buffer) if document else (path.as_uri(), None, text)
+        )
+        index = self._index(buffer)
+        return types.TextDocumentEdit(
+            types.OptionalVersionedTextDocumentIdentifier(uri, version),
+            [types.TextEdit(index.to_lsp(edit.range), edit.text) for edit in edits],
+        )
+
+    def _index(self, text: str) -> LineIndex:
+        return LineIndex(text, self._server.workspace.position_codec)
+
+    def _refuse(self, why: str) -> None:
+        message = f"Forewarn changed nothing: {why}"
+        self._server.window_show_message(types.ShowMessageParams(types.MessageType.Warning, message))
+
+
+def _to_lsp(action: Action, kind: str) -> types.CodeAction:
+    digests = {edit.path: _digest(action.texts[Path(edit.path)]) for edit in action.edits}
+    command = types.Command(action.title, APPLY, arguments=[asdict(Offer(action.title, action.edits, digests))])
+    return types.CodeAction(action.title, kind, is_preferred=action.preferred, command=command)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,37 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from forewarn.project.settings import CODES
+from forewarn.rules.pages import manual, page, rules
+from forewarn_server.cli.main import main
+from programs import Project
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "start"),
+    [
+        ("shape-mismatch", 0, "# shape-mismatch\n\nPyTorch would raise here"),
+        ("shape_mismach", 2, "forewarn: unknown code `shape_mismach`; the nearest valid one is `shape-mismatch`"),
+        ("model-error", 0, "This version of Forewarn does not report `model-error`."),
+    ],
+)
+def test_explain(code: str, status: int, start: str, capsys, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.delitem(rules(), "model-error")
+    assert main(["explain", code]) == status
+    assert "".join(capsys.readouterr()).startswith(start)
+
+
+def test_the_manual_is_current() -> None:
+    folder = Path(__file__).parents[2] / "docs/rules"
+    written = {path.name: path.read_text(encoding="utf-8") for path in folder.iterdir()}
+    assert written == manual(), "run `python scripts/rule_pages.py`"
+
+
+@pytest.mark.parametrize("code", rules())
+def test_a_pages_example_gives_its_code(code: str, project: Project) -> None:
+    assert code in CODES
+    project.write("model.py", re.search(r"```python\n(.*?)```", page(code), re.DOTALL)[1])
+    assert {found.code for found in project.outcome().files[0].diagnostics} == {code}
