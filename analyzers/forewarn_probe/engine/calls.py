@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import Value, leaves, pass_on, running, summary, value_of
-from forewarn_probe.places import Place, numbers_in, receiver, user_frames
+from forewarn_probe.engine.record import Value, leaves, pass_on, recorded, recorder, running, summary, value_of
+from forewarn_probe.places import Place, numbers_in, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Doubt, Ran
 
 _TRAIL = "_forewarn_trail"
+_ATTEMPT = "_forewarn_attempt"
 # Code that calls one model more often than this is sampling or evaluating, and shows nothing new.
 _MOST_CALLS = 16
 _MOST_NAMED_FRAMES = 3
@@ -41,8 +42,6 @@ class Example:
     kind: str
     reached: set[str]
     doubts: list[Doubt]
-    targets: dict[str, int | None] = field(default_factory=dict)
-    """What the project itself does with the model, and at which opset."""
 
 
 @dataclass
@@ -54,8 +53,22 @@ class Visit:
 
 
 @dataclass
+class Attempt:
+    """The outermost call that an error cut short, as it was made."""
+
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: list[str]
+    depth: int
+    """How many of the user's frames lay within it."""
+
+
+@dataclass
 class _State:
     kind: str = "call-site"
+    started: int = 0
+    """The count of ops when the latest model was called."""
     examples: list[Example] = field(default_factory=list)
     instances: list[nn.Module] = field(default_factory=list)
     arguments: dict[type, dict[str, str]] = field(default_factory=dict)
@@ -70,6 +83,7 @@ state = _State()
 
 
 def install() -> None:
+    torch.from_numpy = recorded(torch.from_numpy)
     nn.Module.__init__ = _on_build  # type: ignore[method-assign, assignment]
     nn.Module.__call__ = _on_call  # type: ignore[method-assign]
     nn.Parameter.__new__ = _on_parameter  # type: ignore[method-assign, assignment]
@@ -88,6 +102,10 @@ def trail(error: BaseException) -> list[Visit]:
     """The calls that an error came up through, innermost first."""
     visits: list[Visit] = vars(error).setdefault(_TRAIL, [])
     return visits
+
+
+def cut_short(error: BaseException) -> Attempt | None:
+    return vars(error).get(_ATTEMPT)
 
 
 def types_of(tree: object) -> list[str]:
@@ -196,13 +214,16 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         state.repeats[id(module)] += 1
         if state.repeats[id(module)] > _MOST_CALLS:
             raise doubts.Unavailable(Doubt("loop", type(module).__name__))
-    state.finished = {}
+    state.finished, state.started = {}, recorder.ops
     key = layers.model_key(module)
     inputs = types_of([args, kwargs])
-    kept = _copied(args), _copied(kwargs)
+    kept = copied(args), copied(kwargs)
     try:
         with channel.working(key) if key and not owned else nullcontext():
             result = run_module(module, args, kwargs)
+    except Exception as error:
+        vars(error)[_ATTEMPT] = Attempt(module, *kept, inputs, len(raised_in(error)))
+        raise
     finally:
         for cls, types in state.finished.items():
             for ran in keys_run_by(cls) if cls is not type(module) else ():
@@ -233,8 +254,8 @@ def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
     return result
 
 
-def _copied(tree: Any) -> Any:
+def copied(tree: Any) -> Any:
     """Fresh containers around the same tensors, since a model may pop from a list that it is given."""
     if type(tree) in (list, tuple):
-        return type(tree)(map(_copied, tree))
-    return {name: _copied(item) for name, item in tree.items()} if type(tree) is dict else tree
+        return type(tree)(map(copied, tree))
+    return {name: copied(item) for name, item in tree.items()} if type(tree) is dict else tree

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from forewarn_probe import channel, doubts, guard
-from forewarn_probe.engine import calls, independence, layers
+from forewarn_probe.engine import calls, independence, layers, recovery
 from forewarn_probe.engine.clashes import Scene, diagnose
-from forewarn_probe.engine.record import failed_call
+from forewarn_probe.engine.record import failed_call, recorder
 from forewarn_probe.places import numbers_in, raised_in, receiver
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 from forewarn_probe.stand_ins import excuses
@@ -43,11 +43,16 @@ def settle(error: BaseException, expected: bool = False) -> Doubt:
     doubt = excuse(error)
     if doubt is None and not expected and (fault := describe(error)):
         report(fault, error)
+        recovery.go_past(fault, error, examine)
         return FAULT
     doubt = doubt or Doubt("failed", summary(error), place_of(error))
     if key and doubt != FAULT and not expected:
         channel.emit(Unchecked(key, doubt, started=bool(calls.trail(error))))
     return doubt
+
+
+def examine(error: BaseException) -> Fault | None:
+    return None if excuse(error) else describe(error)
 
 
 def report(fault: Fault, error: BaseException) -> None:
@@ -135,7 +140,16 @@ def describe(error: BaseException) -> Fault | None:
     found = independence.relevant(found, clash)
     key = layers.model_key(model) if model is not None else None
     return Fault(
-        key, type(error).__name__, str(error)[:2000], stack, _op_name(error), layer, clash, found, calls.state.kind
+        key,
+        type(error).__name__,
+        str(error)[:2000],
+        stack,
+        _op_name(error),
+        layer,
+        clash,
+        found,
+        calls.state.kind,
+        recorder.ops - calls.state.started if visits else -1,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -88,6 +89,11 @@ def failed_call(error: BaseException) -> tuple[Op, tuple[Any, ...], dict[str, An
     return getattr(error, _MARK, None)
 
 
+def note_failure(error: BaseException, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if failed_call(error) is None:
+        setattr(error, _MARK, (Op(func, args, kwargs), args, kwargs))
+
+
 def pass_on(source: object, tensor: Tensor) -> None:
     """Give a tensor the history of the one that it was made from outside any op, as a Parameter is."""
     if isinstance(source, Tensor) and _MARK in source.__dict__:
@@ -116,8 +122,7 @@ class Recorder(TorchFunctionMode):
         try:
             result = self.call(func, args, kwargs)
         except Exception as error:
-            if failed_call(error) is None:
-                setattr(error, _MARK, (Op(func, args, kwargs), args, kwargs))
+            note_failure(error, func, args, kwargs)
             raise
         if isinstance(result, Tensor):
             if not args or result is not args[0]:
@@ -125,6 +130,19 @@ class Recorder(TorchFunctionMode):
         elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
             _remember([item for item in result if isinstance(item, Tensor)], Op(func, args, kwargs))
         return result
+
+
+def recorded(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For a function that no mode sees."""
+
+    @functools.wraps(make)
+    def make_and_record(*args: Any) -> Tensor:
+        result = make(*args)
+        if not torch._C._get_tracing_state():
+            _remember([result], Op(make, (), {}))
+        return result
+
+    return make_and_record
 
 
 def _remember(results: list[Tensor], op: Op) -> None:

@@ -9,12 +9,13 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, faults, layers
+from forewarn_probe.engine import calls, faults, layers, recovery
 from forewarn_probe.infer.certainty import is_certain
 from forewarn_probe.infer.search import search
+from forewarn_probe.infer.settled import holds_for_any_guess
 from forewarn_probe.infer.trials import Subject, Trial
 from forewarn_probe.loader.scope import UNBOUND, Scope
-from forewarn_probe.protocol import Doubt, Ran, Unchecked
+from forewarn_probe.protocol import Doubt, Fault, Ran, Unchecked
 from forewarn_probe.stand_ins import vision
 
 
@@ -72,3 +73,14 @@ def _report(subject: Subject, trial: Trial, key: str) -> None:
             dataclasses.replace(message, code=code) if isinstance(message, Ran) and message.model == key else message
         )
     calls.state.examples += trial.examples
+    if trial.fault and trial.error:
+        guessed = any(subject.option(trial.guess, name) for name in subject.slots)
+
+        def examine(error: BaseException) -> Fault | None:
+            fault = faults.examine(error)
+            if fault and not holds_for_any_guess(fault, guessed):
+                return dataclasses.replace(fault, doubts=[Doubt("no-input", "")])
+            return fault
+
+        with calls.examples_from("inferred"):
+            recovery.go_past(trial.fault, trial.error, examine)
