@@ -17,7 +17,7 @@ from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import FileReport, Position, Range
 from forewarn.roster import Roster
-from forewarn.rules import capture_failed, not_checked, unsupported_op
+from forewarn.rules import capture_failed, not_checked, refusals, target_unavailable
 from forewarn.rules.pages import fault_rules
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import quote
@@ -31,7 +31,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
     roster = Roster(source, facts, files)
     findings = [
         *(_advised(finding_for(fault, files), adviser.advice_on(fault)) for fault in facts.certain_faults),
-        *unsupported_op.check(facts.verdicts, files),
+        *(finding for _, _, finding in refusals.findings(facts.verdicts, files)),
         *roster.findings(),
         *_unanswered(facts, roster, settings),
     ]
@@ -74,9 +74,13 @@ def _advised(finding: Finding, advice: Advice) -> Finding:
 def _unanswered(facts: Facts, roster: Roster, settings: Settings) -> Iterator[Finding]:
     """Targets that were asked for, and gave no verdict on the ops."""
     source, files = roster.source, roster.files
+    missing = {verdict.target: verdict for verdict in reversed(facts.verdicts) if verdict.asked and verdict.unavailable}
+    for target, verdict in missing.items():
+        assert verdict.unavailable
+        yield target_unavailable.check(target, verdict.unavailable, source.path, roster.name_of(verdict.model)[1])
     for verdict in facts.verdicts:
         if verdict.asked and verdict.failure and verdict.failure.stack:
-            yield capture_failed.check(verdict, verdict.failure, files)
+            yield capture_failed.of_trace(verdict, verdict.failure, files)
         elif verdict.asked and verdict.doubt:
             name, where = roster.name_of(verdict.model)
             what = f"{quote(name)} was not checked for {quote(verdict.target)}"

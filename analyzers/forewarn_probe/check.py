@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from forewarn_probe import channel, comments, doubts, shapes, stand_ins, targets
+from forewarn_probe import channel, comments, doubts, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
 from forewarn_probe.engine.hollow import Hollow
@@ -22,7 +22,6 @@ from forewarn_probe.loader import modules, search_path, sites
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import (
-    BUILT_TARGETS,
     Candidate,
     Doubt,
     Fault,
@@ -32,12 +31,11 @@ from forewarn_probe.protocol import (
     Ran,
     ShapesDone,
     Unchecked,
-    Verdict,
 )
+from forewarn_probe.targets import asking
 
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
-_MOST_TRACES = 3
 
 
 def run(plan: Plan, emit: Callable[[Message], None]) -> None:
@@ -46,7 +44,7 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
     with recorder, engine:
         check.shapes()
         emit(ShapesDone(engine.skipped_bytes < _AFFORDABLE_BYTES))
-        check.targets()
+        asking.ask_all(plan)
 
 
 class Check:
@@ -105,32 +103,6 @@ class Check:
         if key not in self.settled and key in calls.state.by_method:
             calls.report_ran(calls.state.by_method[key], [], [])
         return None
-
-    def targets(self) -> None:
-        traced: list[tuple[str, object]] = []
-        for example in sorted(calls.state.examples, key=lambda example: not example.targets):
-            ours = any(key.rpartition(":")[0] == self.plan.path for key in example.reached)
-            identity = example.key, [place for place, _ in layers.birth_of(example.model).frames], example.targets
-            repeats = [key for key, _ in traced].count(example.key)
-            if not (ours or example.targets) or (example.key, identity) in traced or repeats >= _MOST_TRACES:
-                continue
-            traced.append((example.key, identity))
-            wished = {name: opset for name, opset in example.targets.items() if name in BUILT_TARGETS}
-            named = wished if self.plan.targets is None else dict.fromkeys(self.plan.targets)
-            asked = bool(named) or self.plan.targets is not None
-            for name in named if asked else ["onnx-legacy"]:
-                if name in BUILT_TARGETS:
-                    self.ask(example, name, asked, self.plan.opset or wished.get(name))
-
-    def ask(self, example: calls.Example, target: str, asked: bool, opset: int | None) -> None:
-        try:
-            with doubts.ledger(), channel.working(f"{target} {example.key}"), channel.held():
-                answer = targets.backend(target).ask(example, opset)  # type: ignore[attr-defined]
-        except Unavailable as error:
-            answer = targets.Answer(doubt=error.doubt)
-        except Exception as error:
-            answer = targets.Answer(doubt=Doubt("backend", faults.summary(error)))
-        channel.emit(Verdict(example.key, target, asked, **vars(answer), guessed=example.kind == "inferred"))
 
 
 def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:

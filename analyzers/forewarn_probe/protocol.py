@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-BUILT_TARGETS = ("jit-trace", "onnx-legacy")
+BUILT_TARGETS = ("jit-trace", "jit-script", "export", "compile", "onnx", "onnx-legacy", "onnxruntime")
 
 _KINDS: dict[str, type[Message]] = {}
 
@@ -69,6 +69,7 @@ class Plan(Message):
     targets: list[str] | None = None
     """None leaves the choice to what the project does with each model."""
     opset: int | None = None
+    provider: str = "cpu"
     skip: dict[str, Doubt] = field(default_factory=dict)
     """Work that stopped an earlier child, by its `Working.on`."""
     real: bool = False
@@ -295,15 +296,18 @@ class ShapesDone(Message):
 
 @dataclass(frozen=True)
 class Refusal(Message):
-    """A target cannot take an op."""
+    """Something at one place that a target cannot take."""
 
-    op: str
+    op: str | None
     stack: list[Frame]
     reason: str | None
     """None where it has no conversion at all."""
     since: int | None = None
     """The first opset that has one."""
     layer: Layer | None = None
+    kind: str = "op"
+    """The `KIND` of the rule that words it."""
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -320,5 +324,7 @@ class Verdict(Message):
     """Why the model could not be captured."""
     doubt: Doubt | None = None
     """Why the answer is unknown."""
+    unavailable: Doubt | None = None
+    """The backend or provider that is missing. `rules/target_unavailable.py` lists the kinds."""
     guessed: bool = False
     """Whether the example was inferred, so that a refusal which depends on sizes may not hold for the real ones."""

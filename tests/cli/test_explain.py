@@ -34,4 +34,6 @@ def test_the_manual_is_current() -> None:
 def test_a_pages_example_gives_its_code(code: str, project: Project) -> None:
     assert code in CODES
     project.write("model.py", re.search(r"```python\n(.*?)```", page(code), re.DOTALL)[1])
+    if settings := re.search(r"```toml\n(.*?)```", page(code), re.DOTALL):
+        project.write("pyproject.toml", f"[tool.forewarn]\n{settings[1]}")
     assert {found.code for found in project.outcome().files[0].diagnostics} == {code}

@@ -48,6 +48,7 @@ class Planner:
             sites=found,
             targets=None if settings.targets is None else list(settings.targets),
             opset=settings.opset,
+            provider=settings.provider,
         )
 
     def _own_sites(self, outline: Outline, names: list[str]) -> list[Site]:

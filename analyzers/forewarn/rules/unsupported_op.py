@@ -16,45 +16,28 @@ Every such op is listed in one check, once for each place in the source. It is a
 names the target, and information where the target ran by default. `targets = []` turns the default off.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-
-from forewarn.project.files import Files
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unsupported-op"
+KIND = "op"
 _BACKENDS = {"onnx-legacy": "the legacy ONNX exporter"}
 
 
-def check(verdicts: list[Verdict], files: Files) -> Iterator[Finding]:
-    refusals = [(verdict, refusal) for verdict in verdicts for refusal in verdict.refusals if refusal.stack]
-    counts = Counter(_site(verdict, refusal) for verdict, refusal in refusals)
-    for verdict, refusal in refusals:
-        if total := counts.pop(_site(verdict, refusal), 0):
-            spot = Spot(files, refusal.stack, refusal.layer)
-            yield spot.finding(
-                CODE,
-                _message(verdict, refusal, spot),
-                "error" if verdict.asked and not _may_be_the_guess(verdict, refusal) else "information",
-                targets=[verdict.target],
-                op=refusal.op,
-                count=total,
-                hint=_hint(refusal),
-            )
+def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
+    certain = verdict.asked and not _may_be_the_guess(verdict, refusal)
+    return spot.finding(
+        CODE, _message(verdict, refusal, spot), "error" if certain else "information", hint=_hint(refusal)
+    )
 
 
 def _may_be_the_guess(verdict: Verdict, refusal: Refusal) -> bool:
     return verdict.guessed and refusal.reason is not None and refusal.since is None
 
 
-def _site(verdict: Verdict, refusal: Refusal) -> object:
-    return verdict.target, verdict.asked, verdict.opset, refusal.op, refusal.stack[0].span
-
-
 def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:
-    op = quote(refusal.op.removeprefix("aten::"))
+    op = quote((refusal.op or "").removeprefix("aten::"))
     within = f" in {spot.subject()}" if spot.layer else ""
     opset = f" at opset {verdict.opset}" if verdict.opset else ""
     reason = f": {one_line(refusal.reason)}" if refusal.reason else ""

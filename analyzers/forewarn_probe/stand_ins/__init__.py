@@ -28,5 +28,4 @@ def install(sources: Mapping[str, str]) -> None:
         arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers
     ):  # fmt: skip
         part.install()
-    for name, stand_in in {**exports.EXAMPLE_CALLS, **exports.UNCHANGED}.items():
-        (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
+    exports.install()

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+from forewarn_probe import doubts
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls
+from forewarn_probe.engine import calls, wishes
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins import packages
 
-NEEDLESS = {"f", "verbose", "input_names", "output_names", "artifacts_dir", "col_names", "device"}
+NEEDLESS = {"f", "verbose", "artifacts_dir", "col_names", "device"}
 """Arguments that do not bear on the verdict."""
 
 
@@ -31,15 +34,25 @@ class Exported:
         raise Unavailable(Doubt("export", name))
 
 
-def _call(
-    model: Any, args: Any, kwargs: dict[str, Any] | None, target: str | None = None, opset: Any = None
-) -> Exported:
+def _call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
     model = model._model if isinstance(model, Exported) else model
-    before = len(calls.state.examples)
-    model(*(args if isinstance(args, tuple) else () if args is None else (args,)), **(kwargs or {}))
-    for example in calls.state.examples[before:] if target else ():
-        example.targets[str(target)] = opset
+    wish = wishes.note(model, target, options or {}) if target else None
+    args = args if isinstance(args, tuple) else () if args is None else (args,)
+    _run(model, args, kwargs or {}, wish)
     return Exported(model)
+
+
+def _run(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wish: wishes.Wish | None) -> Any:
+    """Call the model, and keep the call as the wish's example."""
+    before = len(calls.state.examples)
+    result = model(*args, **kwargs)
+    if wish and wish.example is None and (key := wishes.key_of(model)) and not torch._C._get_tracing_state():
+        own = [each for each in calls.state.examples[before:] if each.model is model]
+        module = model if isinstance(model, nn.Module) else wishes.Function(model)
+        wish.example = (
+            own[0] if own else calls.Example(key, module, args, kwargs, calls.state.kind, {key}, doubts.current())
+        )
+    return result
 
 
 def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **options: Any) -> Exported:
@@ -51,7 +64,7 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
     if modes and not dynamo:
         model.eval()
     try:
-        return _call(model, args, kwargs, "onnx" if dynamo else "onnx-legacy", options.get("opset_version"))
+        return _call(model, args, kwargs, "onnx" if dynamo else "onnx-legacy", options)
     finally:
         for module, training in modes:
             module.training = training
@@ -59,11 +72,33 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
 
 def _trace(func: Any, example_inputs: Any = None, *_: Any, **options: Any) -> Exported:
     inputs = tuple(example_inputs) if isinstance(example_inputs, list) else example_inputs
-    return _call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace")
+    return _call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace", options)
 
 
-def _export(mod: Any, args: Any = (), kwargs: Any = None, **_: Any) -> Exported:
-    return _call(mod, args, kwargs, "export")
+def _export(mod: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Exported:
+    return _call(mod, args, kwargs, "export", options)
+
+
+def _script(obj: Any, *_: Any, **options: Any) -> Any:
+    """Scripted code runs as Python in a shape check, where its faults have a place."""
+    wishes.note(obj, "jit-script", options)
+    return obj
+
+
+def _compile(model: Any = None, **options: Any) -> Any:
+    if model is None:
+        return functools.partial(_compile, **options)
+    if options.get("disable"):
+        return model
+    wish = wishes.note(model, "compile", options)
+    if isinstance(model, (nn.Module, type)) or getattr(model, "__name__", "") == "forward":
+        return model
+
+    @functools.wraps(model)
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return model(*args, **kwargs) if wish.example else _run(model, args, kwargs, wish)
+
+    return compiled
 
 
 def _unchanged(obj: Any, *_: Any, **__: Any) -> Any:
@@ -109,5 +144,11 @@ EXAMPLE_CALLS: dict[str, Callable[..., Any]] = {
     "torchsummary.summary": _torchsummary_summary,
     "thop.profile": _profile,
 }
-# Scripted code runs as Python in a shape check, where its faults have a place.
-UNCHANGED = dict.fromkeys(("torch.jit.script", "torch.jit.script_method"), _unchanged)
+WISHES: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.compile": _compile}
+"""Calls that name a target, and no inputs."""
+
+
+def install() -> None:
+    for name, stand_in in {**EXAMPLE_CALLS, **WISHES, "torch.jit.script_method": _unchanged}.items():
+        (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
+    nn.Module.compile = lambda self, **options: _compile(self, **options) and None  # type: ignore[method-assign]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.targets import Answer
+from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.tracing import Bound, unanswered
 
 
-def ask(example: Example, opset: int | None) -> Answer:
+def ask(example: Example, options: Options) -> Answer:
     bound = Bound(example)
     try:
         # The check would compare values, which are stand-ins.

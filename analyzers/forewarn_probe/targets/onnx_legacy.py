@@ -19,7 +19,7 @@ from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer
+from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.tracing import Bound, Origins, unanswered
 
 exporter: Any = importlib.import_module(
@@ -28,8 +28,8 @@ exporter: Any = importlib.import_module(
 _ONNX = torch.onnx.OperatorExportTypes.ONNX
 
 
-def ask(example: Example, opset: int | None) -> Answer:
-    opset = opset or _constants.ONNX_DEFAULT_OPSET
+def ask(example: Example, options: Options) -> Answer:
+    opset = options.opset or _constants.ONNX_DEFAULT_OPSET
     if not _constants.ONNX_MIN_OPSET <= opset <= _constants.ONNX_MAX_OPSET:
         return Answer(opset, doubt=Doubt("opset", f"{_constants.ONNX_MIN_OPSET} to {_constants.ONNX_MAX_OPSET}"))
     bound, origins = Bound(example), Origins()

@@ -1,0 +1,25 @@
+"""Hands what a target refuses to the rule for that kind of refusal, once for each op and place."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from forewarn.project.files import Files
+from forewarn.rules.pages import rules
+from forewarn.rules.spot import Finding, Spot
+from forewarn_probe.protocol import Refusal, Verdict
+
+
+def findings(verdicts: list[Verdict], files: Files) -> Iterator[tuple[Verdict, Refusal, Finding]]:
+    by_kind = {rule.KIND: rule for rule in rules().values() if hasattr(rule, "KIND")}
+    refusals = [(verdict, refusal) for verdict in verdicts for refusal in verdict.refusals if refusal.stack]
+    counts = Counter(site_of(verdict, refusal) for verdict, refusal in refusals)
+    for verdict, refusal in refusals:
+        if total := counts.pop(site_of(verdict, refusal), 0):
+            found: Finding = by_kind[refusal.kind].check(verdict, refusal, Spot(files, refusal.stack, refusal.layer))
+            diagnostic = replace(found.diagnostic, targets=[verdict.target], op=refusal.op, count=total)
+            yield verdict, refusal, replace(found, diagnostic=diagnostic)
+
+
+def site_of(verdict: Verdict, refusal: Refusal) -> object:
+    return verdict.target, verdict.asked, verdict.opset, refusal.kind, refusal.op, refusal.stack[0].span

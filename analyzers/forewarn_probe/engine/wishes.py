@@ -1,0 +1,54 @@
+"""What the project itself does with a model: which targets it names, and with which options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from forewarn_probe.engine import layers
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Frame
+
+Options = dict[str, Any]
+
+
+@dataclass
+class Wish:
+    subject: Any
+    """The module or function that the call was given."""
+    target: str
+    options: Options
+    """The call's keyword arguments."""
+    call: Frame | None
+    example: Any = None
+    """The `Example` that the call itself made, if it has inputs."""
+
+
+made: list[Wish] = []
+
+
+class Function(nn.Module):
+    """A plain function as a model, since targets take modules."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def note(subject: Any, target: str, options: Options) -> Wish:
+    frame = next(user_frames(), None)
+    made.append(Wish(subject, target, options, Place.of(frame).frame() if frame else None))
+    return made[-1]
+
+
+def key_of(subject: Any) -> str | None:
+    if isinstance(subject, nn.Module):
+        return layers.model_key(subject)
+    code = getattr(subject, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else layers.user_classes.get(subject)
