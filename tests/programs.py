@@ -34,8 +34,10 @@ class Project:
 
     def outcome(self, name="model.py", buffers=None, **overrides):
         path = self.folder / name
-        settings = load_settings(self.folder, overrides)
-        return list(self.session.check(path, settings, buffers or {}))[-1]
+        return list(self.session.check(path, self.settings(**overrides), buffers or {}))[-1]
+
+    def settings(self, **overrides):
+        return load_settings(self.folder, overrides)
 
     def check(self, text, name="model.py", **overrides):
         """Check the file against the comments in all files, and return its report."""

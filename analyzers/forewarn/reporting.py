@@ -30,8 +30,14 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
             files[path]
     roster = Roster(source, facts, files)
     findings = [
-        *(_advised(finding_for(fault, files), adviser.advice_on(fault)) for fault in facts.certain_faults),
-        *(finding for _, _, finding in refusals.findings(facts.verdicts, files)),
+        *(
+            _advised(finding_for(_apart(fault, facts), files), adviser.advice_on(fault))
+            for fault in facts.certain_faults
+        ),
+        *(
+            _advised(finding, adviser.advice_on_refusal(verdict, refusal))
+            for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
+        ),
         *roster.findings(),
         *_unanswered(facts, roster, settings),
     ]
@@ -61,6 +67,15 @@ def finding_for(fault: Fault, files: Files) -> Finding:
     spot = Spot(files, fault.stack, fault.layer)
     finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in fault_rules())))
     return finding
+
+
+def _apart(fault: Fault, facts: Facts) -> Fault:
+    """A second layer that fails within one call of a container gets its squiggle where it was built."""
+    if fault.layer and fault.layer.built and not fault.layer.direct and fault.stack:
+        first = next(each for each in facts.certain_faults if each.stack and each.stack[0].span == fault.stack[0].span)
+        if first.layer and first.layer.built and first.layer.built[0].span != fault.layer.built[0].span:
+            return replace(fault, stack=[fault.layer.built[0], *fault.stack])
+    return fault
 
 
 def _advised(finding: Finding, advice: Advice) -> Finding:

@@ -75,8 +75,20 @@ class Roster:
             for fault in self.facts.unconfirmed_faults
             if fault.model not in known and fault.stack
         ]
+        # The model may be checked by a guess, but its call site failed, and that is not passed over.
+        loose += [
+            Unchecked(None, fault.doubts[-1], span=fault.stack[-1].span)
+            for fault in self.facts.faults
+            if fault.clash
+            and fault.stack
+            and fault.model in self.facts.ran
+            and fault.doubts
+            and fault not in self.facts.unconfirmed_faults
+            and fault.doubts[-1].kind != "placeholder"
+        ]
         for each in [*(each for each in self.facts.unchecked if each.model is None), *loose]:
             if (each.doubt.kind, each.doubt.subject) not in said:
+                said.add((each.doubt.kind, each.doubt.subject))
                 span = each.span or each.doubt.span
                 where = self.source.range_of(span) if span and Path(span.path) == path else _START
                 what = "This example was not checked" if each.span else "This file was not wholly checked"

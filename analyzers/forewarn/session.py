@@ -1,7 +1,7 @@
 """A check from start to end, with cancellation: shapes, then targets, then fixes."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -89,10 +89,18 @@ class Session:
             yield without_notebooks(outcome_of(source, facts, files, settings, adviser)), facts
 
 
-def _recheck(path: Path, settings: Settings, files: Files, prober: Prober, edited: Mapping[Path, str]) -> Facts | None:
+def _recheck(
+    path: Path,
+    settings: Settings,
+    files: Files,
+    prober: Prober,
+    edited: Mapping[Path, str],
+    targets: Sequence[str] = (),
+    real: bool = False,
+) -> Facts | None:
     copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
     plan = None if syntax_error_in(copy[path]) else Planner(copy[path], copy, settings).plan()
-    return _pruned(prober.final(replace(plan, targets=[])), plan) if plan else None
+    return _pruned(prober.final(replace(plan, targets=list(targets), real=real)), plan) if plan else None
 
 
 def _pruned(facts: Facts, plan: Plan) -> Facts:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from forewarn_probe import channel, comments, doubts, shapes, stand_ins
+from forewarn_probe import channel, comments, doubts, originals, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
 from forewarn_probe.engine.hollow import Hollow
@@ -127,8 +127,10 @@ def _prepare_process(plan: Plan) -> None:
         numpy.random.seed(0)
     search_path.enter(plan.path, plan.root)
     modules.install(plan.sources, {site.path for site in plan.sites if site.line is None})
+    originals.remember()
     cuda.install(is_user_file)
     calls.install()
+    calls.state.real = plan.real
     if plan.layers:
         shapes.install()
     stand_ins.install(plan.sources)

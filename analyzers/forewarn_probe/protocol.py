@@ -240,6 +240,8 @@ class Ran(Message):
     """The call that was inferred, ready for a comment."""
     kind: str | None = None
     """The class, for a model that a script puts together from torch's own."""
+    values: list[float] = field(default_factory=list)
+    """A sample of its result, in a run with real values."""
 
 
 @dataclass(frozen=True)

@@ -179,3 +179,15 @@ def test_a_guessed_branch_hides_only_what_it_could_cause(project, norm, mark):
 def test_a_refusal_that_depends_on_an_inferred_size_is_no_error(project):
     project.write("model.py", model("", "self.a = nn.Conv2d(3, 4, 1)", "return F.adaptive_avg_pool2d(self.a(x), 7)"))
     assert [each.severity for each in project.outcome(targets=["onnx-legacy"]).files[0].diagnostics] == ["information"]
+
+
+def test_an_argument_of_zero_or_none_does_not_excuse_a_real_fault(project):
+    forward = "assert x.size(0) == 1\nreturn self.a(x)\n#      ^^^^^^^^^ shape-mismatch"
+    project.check(model("dropout=0, norm=None", "self.a = nn.GRU(5, 2)", forward) + "Net()(torch.rand(1, 4))")
+    project.write("model.py", project.texts["model.py"].replace("(1, 4)", "(2, 5)"))
+    assert [each.code for each in project.outcome().files[0].diagnostics] == ["model-error"]
+
+
+def test_a_call_site_that_fails_under_a_guess_is_said(project):
+    site = "n = 4\nif open('mode').read():\n    n = 5\ny = Net()(torch.rand(2, n))\n#   ^^^^^^^^^^^^^^^^^^^^^^^ not-checked"
+    project.check(model("", "self.a = nn.Linear(4, 2)", "return self.a(x)") + site)

@@ -217,3 +217,17 @@ def test_a_further_error_names_the_calls_above_it(project):
     report = check(project, model(*INDEPENDENT["a dtype, then a width"]))
     first, second = ([each.range for each in found.related if each.role == "call"] for found in report.diagnostics)
     assert first == second != []
+
+
+def test_two_layers_of_one_sequential_are_two_findings(project):
+    project.check("""
+        net = nn.Sequential(
+            nn.Conv2d(3, 8, 1),
+            nn.Conv2d(9, 16, 1),
+            nn.Conv2d(16, 32, 1),
+            nn.Conv2d(40, 2, 1),
+        #   ^^^^^^^^^^^^^^^^^^^ shape-mismatch: This `Conv2d` expects 40 channels but gets 32
+        )
+        y = net(torch.rand(2, 3, 4, 4))
+        #   ^^^^^^^^^^^^^^^^^^^^^^^^^^^ shape-mismatch: `net[1]` (`Conv2d`, line 4) expects 9 channels but gets 8
+    """)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
 from forewarn.examples import hydra
+from forewarn.examples.sites import TARGET_CALL
 from forewarn.project.digest import words_of
 from forewarn.project.index import Index
 from forewarn_probe.protocol import Site
@@ -49,7 +50,12 @@ class Callers:
         """Scripts have the real sizes, where tests have toys and notebooks go stale. A factory has no inputs."""
         is_test = path.stem.startswith("test_") or path.stem.endswith("_test") or path.parent.name in ("test", "tests")
         is_script = bool(self.index.digest(path).script & self.offered[path])
-        return not (is_script or is_test), path.suffix == ".ipynb", is_test, not path.stem.startswith(("train", "main"))
+        kind = not (is_script or is_test), path.suffix == ".ipynb", is_test, not path.stem.startswith(("train", "main"))
+        return *kind[:3], not self._names_target(path), kind[3]
+
+    def _names_target(self, path: Path) -> bool:
+        """Its call chooses a target for the model, whichever example has checked the shapes."""
+        return TARGET_CALL.search(self.index.code(path)) is not None
 
     def _sites_in(self, path: Path) -> list[Site]:
         digest, leads = self.index.digest(path), self.offered[path]
@@ -57,8 +63,9 @@ class Callers:
         called = {word for each in functions for word in each.words - {each.name}}
         functions.sort(key=lambda each: each.name in called)
         lines = [each.node.lineno for each in functions]
-        sites = [Site(str(path), None, always=False)] if digest.script & leads else []
-        sites += [Site(str(path), line, False, hydra.config_for(self.index, path, line)) for line in lines]
+        always = self._names_target(path)
+        sites = [Site(str(path), None, always)] if digest.script & leads else []
+        sites += [Site(str(path), line, always, hydra.config_for(self.index, path, line)) for line in lines]
         return sites[:_MOST_SITES_A_FILE]
 
     def _offer(self, path: Path, names: Set[str]) -> None:

@@ -35,7 +35,7 @@ class Planner:
         examples = comments.examples_in(source)
         names = [cls.name for cls in classes]
         found = self._own_sites(outline, names)
-        if not (classes or examples or found):
+        if not (classes or examples or found or "jit.script" in source.text):
             return None
         found += Callers(self._index, names).sites() if names else []
         return Plan(

@@ -1,11 +1,15 @@
 """Finds the code that builds or calls a file's models."""
 
+import re
 from collections.abc import Iterable
 
 from forewarn.examples.outline import Definition, Outline
 from forewarn.project.source import Source
 from forewarn_probe.protocol import Site
 
+TARGET_CALL = re.compile(
+    r"\b(onnx\.export|jit\.(script|trace)|torch\.compile|export\.export|from torch\.(export|jit|onnx) import)\b"
+)
 _ENTRY_POINTS = ("test", "_test", "main", "demo", "export", "check", "example")
 
 
@@ -17,9 +21,15 @@ def sites_in(source: Source, outline: Outline, names: Iterable[str], always: boo
     functions.sort(key=lambda function: (function.name in called, function.first_line))
     script = [Site(str(source.path), None, always)] if outline.runs_code else []
     return script + [
-        Site(str(source.path), function.range.start.line, always and function.name.startswith(_ENTRY_POINTS))
+        Site(str(source.path), function.range.start.line, always and _is_entry_point(function))
         for function in functions
     ]
+
+
+def _is_entry_point(function: Definition) -> bool:
+    return function.name.startswith(_ENTRY_POINTS) or not function.words.isdisjoint(
+        {"onnx", "jit", "export", "compile"}
+    )
 
 
 def leading_to(names: Iterable[str], functions: list[Definition]) -> list[Definition]:

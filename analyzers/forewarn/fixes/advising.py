@@ -3,11 +3,15 @@
 import libcst as cst
 
 from forewarn.facts import Facts
+from forewarn.fixes import rewrites, scripting
 from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.proposing import causes_of, proposals_for
+from forewarn.fixes.retargeting import Retargeter
 from forewarn.fixes.trying import Advice, Recheck, advise, place_of
 from forewarn.project.files import Files, Unreadable
-from forewarn_probe.protocol import Fault
+from forewarn.rules.refusals import site_of
+from forewarn.rules.spot import Spot
+from forewarn_probe.protocol import Fault, Refusal, Verdict
 
 _MOST_FAULTS = 8
 
@@ -27,7 +31,26 @@ class Adviser:
             proposals, place = self._proposals_for(fault), place_of(fault)
             if place not in self._tried and len(self._tried) < _MOST_FAULTS and any(each.edits for each in proposals):
                 self._tried[place] = advise(fault, proposals, facts, self._files, recheck)
+        retargeter = Retargeter(facts, self._files, recheck)
+        for verdict, refusal in [(answer, each) for answer in facts.verdicts for each in answer.refusals]:
+            if (
+                verdict.asked
+                and refusal.stack
+                and len(self._tried) < _MOST_FAULTS
+                and site_of(verdict, refusal) not in self._tried
+            ):
+                spot = Spot(self._files, refusal.stack, refusal.layer)
+                found = (
+                    scripting.proposals(refusal, spot)
+                    if refusal.kind == "script"
+                    else rewrites.proposals(verdict, refusal, spot)
+                )
+                if refusal.kind in ("script", "op") and (proposals := list(found)):
+                    self._tried[site_of(verdict, refusal)] = retargeter.advise(verdict, refusal, proposals)
         return bool(self._tried)
+
+    def advice_on_refusal(self, verdict: Verdict, refusal: Refusal) -> Advice:
+        return self._tried.get(site_of(verdict, refusal)) or Advice([], [])
 
     def _proposals_for(self, fault: Fault) -> list[Proposal]:
         if (place := place_of(fault)) not in self._proposals:

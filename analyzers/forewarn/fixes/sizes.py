@@ -135,7 +135,7 @@ def _spellings(term: Term, wish: Wish, files: Files) -> Iterator[tuple[str, floa
     if text := wish.partner and _spelled(wish.partner, term, files):
         # A sum or a product is written nowhere else, so that says nothing against it.
         evidence = 0 if wish.partner and wish.partner.parts else _oddness(term, text)
-        found.setdefault(text, evidence - (2.5 if text.isdigit() and not term.is_literal else 0))
+        found.setdefault(text, evidence - (0 if term.is_literal or re.search("[A-Za-z]", text) else 2.5))
     for text in _from_scope(term, wish.wanted) if not found or not term.is_literal else ():
         found.setdefault(text, _oddness(term, text) + (1.5 if term.is_literal and _uses(term, text) else -1))
     if term.is_literal and not any(text.isdigit() for text in found):

@@ -1,22 +1,25 @@
 """Applies each proposal to a copy, checks again, and keeps those that pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from forewarn.facts import Facts
 from forewarn.fixes import editing
 from forewarn.fixes.proposal import CLEAR_LEAD, Proposal
 from forewarn.fixes.proposing import causes_of
 from forewarn.project.files import Files
-from forewarn.report import Edit, Fix, Related
-from forewarn_probe.protocol import Fault
+from forewarn.report import Edit, Fix, Position, Related
+from forewarn_probe.protocol import Fault, Span
 
 _MOST_TRIES = 8
 _MOST_FIXES = 4
 
-Recheck = Callable[[Mapping[Path, str]], Facts | None]
-"""The facts with these texts in place of the files' own, or None where they do not parse."""
+
+class Recheck(Protocol):
+    def __call__(self, edited: Mapping[Path, str], targets: Sequence[str] = (), real: bool = False) -> Facts | None:
+        """The facts with these texts in place of the files' own, or None where they do not parse."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files,
         )
         if proposal.edits and not settled and len(tried) < _MOST_TRIES:
             tried.append(proposal)
-            after = recheck(_edited(proposal.edits, files))
+            after = recheck(edited(proposal.edits, files))
             passed += filter(None, [_judge(proposal, fault, before, after)] if after else [])
     passed = [each for each in passed if each.clean] or passed
     untried = [each for each in proposals if each not in tried]
@@ -56,7 +59,7 @@ def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files,
     return Advice(causes_of([*good, *(each for each in proposals if each not in good)]), fixes)
 
 
-def _edited(edits: list[Edit], files: Files) -> dict[Path, str]:
+def edited(edits: list[Edit], files: Files) -> dict[Path, str]:
     paths = {edit.path for edit in edits}
     return {
         Path(path): editing.apply(files[path].text, [each for each in edits if each.path == path]) for path in paths
@@ -103,9 +106,12 @@ def place_of(fault: Fault, edits: list[Edit] | None = None) -> object:
     layer = fault.layer and (fault.layer.name, fault.layer.kind)
     if span is None:
         return fault.model, layer
-    above = [each for each in edits or () if each.path == span.path and each.range.end.line < span.line]
-    line = span.line + sum(each.text.count("\n") - (each.range.end.line - each.range.start.line) for each in above)
-    return span.path, line, layer or fault.op
+    return span.path, moved_line(span, edits or []), layer or fault.op
+
+
+def moved_line(span: Span, edits: list[Edit]) -> int:
+    above = [each for each in edits if each.path == span.path and each.range.end <= Position(span.line, 1)]
+    return span.line + sum(each.text.count("\n") - (each.range.end.line - each.range.start.line) for each in above)
 
 
 def _is_safe(best: _Passed, passed: list[_Passed], untried: list[Proposal], tried: list[Proposal]) -> bool:

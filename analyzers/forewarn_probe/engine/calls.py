@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, is_dataclass
 from types import FrameType
@@ -67,6 +67,7 @@ class Attempt:
 @dataclass
 class _State:
     kind: str = "call-site"
+    real: bool = False
     started: int = 0
     """The count of ops when the latest model was called."""
     examples: list[Example] = field(default_factory=list)
@@ -135,12 +136,26 @@ def is_abstract(cls: type) -> bool:
     return empty or code.co_names[:1] == ("NotImplementedError",)
 
 
-def report_ran(module: nn.Module, inputs: list[str], outputs: list[str]) -> None:
+def report_ran(module: nn.Module, inputs: list[str], outputs: list[str], values: Sequence[float] = ()) -> None:
     if keys := keys_run_by(type(module)):
         for key in keys:
-            channel.emit(Ran(key, state.kind, inputs, outputs))
+            channel.emit(Ran(key, state.kind, inputs, outputs, values=list(values)))
     elif _is_put_together(module) and (built := layers.model_key(module)):
-        channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__))
+        channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__, values=list(values)))
+
+
+def _sample(result: object) -> list[float]:
+    plain = [
+        each
+        for each in leaves(result, Tensor)
+        if each.layout == torch.strided and each.is_cpu and not each.is_quantized
+    ]
+    flat = [
+        (each.abs() if each.is_complex() else each).detach().flatten().double()
+        for each in plain[:8]
+        if not each.is_nested
+    ]
+    return [value for each in flat for value in each[:: 1 + len(each) // 1024].tolist()]
 
 
 def _is_put_together(module: nn.Module) -> bool:
@@ -155,7 +170,9 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     places = [Place.of(frame) for frame in frames]
     builders = [frame for frame, place in zip(frames, places) if place.code.co_name == "__init__"]
     outermost = bool(builders) and receiver(builders[-1]) is self
-    placeholders = outermost and any(map(_is_placeholder, _given(builders[-1])))
+    placeholders = frozenset(
+        name for name, value in (_given(builders[-1]) if outermost else ()) if _is_placeholder(value)
+    )
     own = [frame for frame in builders if receiver(frame) is self] if type(self) in layers.user_classes else []
     arguments = (
         ", ".join(f"{name}={as_source(value) or '...'}" for name, value in _arguments(own[-1])) if own else "..."
@@ -183,12 +200,12 @@ def _arguments(frame: FrameType) -> list[tuple[str, object]]:
     return [(name, variables.get(name)) for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]]
 
 
-def _given(frame: FrameType) -> Iterator[object]:
+def _given(frame: FrameType) -> Iterator[tuple[str, object]]:
     """The arguments of a constructor, with the fields of any that is a configuration."""
-    for _, value in _arguments(frame):
-        yield value
+    for name, value in _arguments(frame):
+        yield name, value
         if not isinstance(value, (type, nn.Module, Tensor)):
-            yield from (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
+            yield from (value if isinstance(value, dict) else getattr(value, "__dict__", {})).items()
 
 
 def _is_placeholder(value: object) -> bool:
@@ -229,7 +246,7 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             for ran in keys_run_by(cls) if cls is not type(module) else ():
                 channel.emit(Ran(ran, state.kind, *types))
     if not owned or type(module) in layers.user_classes:
-        report_ran(module, inputs, types_of(result))
+        report_ran(module, inputs, types_of(result), _sample(result) if state.real else [])
     if key and not owned and (type(module) in layers.user_classes or next(module.parameters(), None) is not None):
         reached = {key, *(ran for cls in state.finished for ran in keys_run_by(cls))}
         state.examples.append(Example(key, module, *kept, state.kind, reached, doubts.current()))

@@ -12,7 +12,7 @@ from forewarn_probe import channel, doubts, guard
 from forewarn_probe.engine import calls, independence, layers, recovery
 from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.record import failed_call, recorder
-from forewarn_probe.places import numbers_in, raised_in, receiver
+from forewarn_probe.places import numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 from forewarn_probe.stand_ins import excuses
 
@@ -135,7 +135,7 @@ def describe(error: BaseException) -> Fault | None:
     if model is not None:
         birth = layers.birth_of(model)
         found += [doubt for doubt in birth.doubts if doubt not in found]
-        if birth.placeholders and calls.state.kind != "comment" and _smells_of_placeholder(error):
+        if calls.state.kind != "comment" and _smells_of_placeholder(error, birth.placeholders):
             found.append(Doubt("placeholder", "", place_of(error)))
     found = independence.relevant(found, clash)
     key = layers.model_key(model) if model is not None else None
@@ -161,9 +161,16 @@ def _misbuilt(error: BaseException) -> bool:
     )
 
 
-def _smells_of_placeholder(error: BaseException) -> bool:
-    signs = r"None|negative|-1\b|by zero|greater than zero|positive|\b0\b|index out of range in self"
-    return isinstance(error, AssertionError) or re.search(signs, str(error)) is not None
+def _smells_of_placeholder(error: BaseException, names: frozenset[str]) -> bool:
+    if not names:
+        return False
+    frames = raised_in(error)
+    lines = [sources[place.code.co_filename].split("\n")[place.line - 1 : place.line] for _, place in frames[:1]]
+    named = not names.isdisjoint(re.findall(r"\w+", str(lines)))
+    if frames and not calls.trail(error):
+        signs = r"None|negative|by zero|greater than zero|positive|invalid combination"
+        return re.search(signs, str(error)) is not None or (named and isinstance(error, (AssertionError, ValueError)))
+    return named and "NoneType" in str(error)
 
 
 def _called_layer(visits: list[calls.Visit], frame: FrameType | None) -> Layer:

@@ -28,8 +28,8 @@ user_classes: dict[type, str] = {}
 class Birth(NamedTuple):
     frames: list[tuple[Place, dict[str, int]]]
     doubts: Ledger
-    placeholders: bool
-    """Whether a constructor was handed None or -1, which may stand for a value set elsewhere."""
+    placeholders: frozenset[str]
+    """The constructor's arguments that are None, 0 or negative, and so may stand for a value set elsewhere."""
     arguments: str = "..."
     """What it was handed, as source."""
 
@@ -41,7 +41,7 @@ class Birth(NamedTuple):
 
 
 def birth_of(module: nn.Module) -> Birth:
-    return module.__dict__.get(_MARK) or Birth([], {}, False)
+    return module.__dict__.get(_MARK) or Birth([], {}, frozenset())
 
 
 def set_birth(module: nn.Module, birth: Birth) -> None:

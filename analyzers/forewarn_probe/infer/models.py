@@ -60,7 +60,7 @@ def _subjects(cls: type[nn.Module], scope: Scope) -> Iterator[Subject]:
 def _is_trusted(built: nn.Module | None) -> bool:
     """If no input suits the model that the project builds, other arguments would only hide that."""
     birth = layers.birth_of(built) if built is not None else None
-    return birth is not None and not birth.doubts and not birth.placeholders
+    return birth is not None and not birth.doubts
 
 
 def _report(subject: Subject, trial: Trial, key: str) -> None:

@@ -19,8 +19,8 @@ from forewarn_probe.loader import relevance
 from forewarn_probe.loader.effects import is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
-from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins import launches
+from forewarn_probe.protocol import Doubt, Frame
+from forewarn_probe.stand_ins import exports, launches
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, NEEDLESS
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class Definition(Step):
         # A decorator of the project's own may enter the definition in a registry.
         for decorator in self.node.decorator_list:
             name = root_of(decorator)
-            if self.view.cell(name) and not relevance.library_name(ast.Name(name), self.view):
+            scripted = relevance.library_name(decorator, self.view) == "torch.jit.script"
+            if scripted or (self.view.cell(name) and not relevance.library_name(ast.Name(name), self.view)):
                 self.try_to_run()
 
     def execute(self) -> None:
@@ -170,11 +171,29 @@ class Statement(Step):
             self.try_to_run()
             if self.failure and self.failure != faults.FAULT:
                 self._keep_arguments()
+                self._keep_wish()
                 self._explore_parts(self.call or self.node)
         else:
             self._keep_arguments()
+            self._keep_wish()
             self._explore_parts(self.node)
         return None
+
+    def _keep_wish(self) -> None:
+        """An export whose inputs cannot be had still names its target and options."""
+        name = relevance.library_name(self.call.func, self.view) if self.call else ""
+        if self.call and self.call.args and name in EXAMPLE_CALLS:
+            parts = {
+                each.arg: self.part(each.value)
+                for each in self.call.keywords
+                if each.arg not in (None, "args", "kwargs")
+            }
+            model = self.part(self.call.args[0])
+            for part in (model, *parts.values()):
+                part.try_to_run()
+            if not model.failure:
+                options = {str(key): part.value for key, part in parts.items() if not part.failure}
+                exports.wish_only(name, model.value, options, Frame(self.span, "<module>"))
 
     def _keep_arguments(self) -> None:
         """Of `Net(len(corpus), args.width)`, the width is known even where the corpus is not."""

@@ -13,7 +13,6 @@ from forewarn_probe.stand_ins import (
     hugging_face,
     kernels,
     lightning,
-    packages,
     progress,
     training,
     wrappers,

@@ -12,7 +12,7 @@ from torch import nn
 from forewarn_probe import doubts
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, wishes
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import packages
 
 NEEDLESS = {"f", "verbose", "artifacts_dir", "col_names", "device"}
@@ -55,16 +55,30 @@ def _run(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wish: wishes
     return result
 
 
+def wish_only(function: str, model: Any, options: wishes.Options, call: Frame) -> None:
+    targets = {
+        "torch.onnx.export": _onnx_target(options),
+        "torch.jit.trace": "jit-trace",
+        "torch.export.export": "export",
+    }
+    if function in targets and all(wish.subject is not model or wish.example is None for wish in wishes.made):
+        wishes.made.append(wishes.Wish(model, targets[function], options, call))
+
+
+def _onnx_target(options: wishes.Options) -> str:
+    return "onnx" if options.get("dynamo", torch.__version__ >= "2.9") else "onnx-legacy"
+
+
 def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **options: Any) -> Exported:
     kwargs = options.get("kwargs")
     if isinstance(args, tuple) and args and isinstance(args[-1], dict) and kwargs is None:
         args, kwargs = args[:-1], args[-1]
-    dynamo = options.get("dynamo", torch.__version__ >= "2.9")
+    target = _onnx_target(options)
     modes = [(module, module.training) for module in model.modules()] if isinstance(model, nn.Module) else []
-    if modes and not dynamo:
+    if modes and target == "onnx-legacy":
         model.eval()
     try:
-        return _call(model, args, kwargs, "onnx" if dynamo else "onnx-legacy", options)
+        return _call(model, args, kwargs, target, options)
     finally:
         for module, training in modes:
             module.training = training
