@@ -22,7 +22,7 @@ from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unsupported-op"
 KIND = "op"
-_BACKENDS = {"onnx-legacy": "the legacy ONNX exporter"}
+_BACKENDS = {"onnx": "the ONNX exporter", "onnx-legacy": "the legacy ONNX exporter"}
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
@@ -48,4 +48,6 @@ def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:
 def _hint(refusal: Refusal) -> str:
     if refusal.since:
         return f"Export with opset {refusal.since} or later."
+    if refusal.details.get("legacy"):
+        return "The legacy exporter converts it: pass `dynamo=False`, or write it with other ops."
     return "Change the op's arguments, or write it with other ops." if refusal.reason else "Write it with other ops."

@@ -1,0 +1,93 @@
+"""Marks each FX node with the user's frames that made it. Its own stack trace has no columns and no plain functions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from torch import fx, nn
+
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.places import Place, is_user_file, user_frames
+from forewarn_probe.protocol import Frame, Layer, Refusal, Span
+
+_MARK = "forewarn"
+_TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
+_origins: list[tuple[str | None, list[Place]]] = []
+
+calling: list[str] = []
+"""The torch functions whose call is under way, outermost first."""
+
+
+@contextmanager
+def marking() -> Iterator[None]:
+    create = fx.proxy.TracerBase.create_node
+
+    def create_and_mark(*args: Any, **kwargs: Any) -> fx.Node:
+        node = create(*args, **kwargs)
+        if _MARK not in node.meta.get("custom", {}) and (places := [Place.of(frame) for frame in user_frames()]):
+            # Every pass hands `custom` on to the nodes that it makes from this one.
+            node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: len(_origins)}
+            _origins.append((calling[0] if calling else None, places))
+        return node
+
+    fx.proxy.TracerBase.create_node = create_and_mark  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        fx.proxy.TracerBase.create_node = create  # type: ignore[method-assign]
+
+
+def stack_of(node: fx.Node) -> list[Frame]:
+    """The user's frames, innermost first. There are none within a model that is put together from torch's layers."""
+    if places := _origin(node)[1]:
+        return [place.frame() for place in places]
+    # Dynamo runs no frame of the user's.
+    return frames_in(node.meta.get("stack_trace") or "")
+
+
+def frames_in(trace: str) -> list[Frame]:
+    found = _TRACE_LINE.findall(trace)
+    return [Frame(Span(path, int(line)), name) for path, line, name in reversed(found) if is_user_file(path)]
+
+
+def refusal(node: fx.Node, example: Example, reason: str | None = None) -> Refusal:
+    """A refusal of the op that the user wrote, of which this node may be a part."""
+    modules = _modules(node, example.model)
+    built = layers.birth_of(modules[-1]).frames or layers.birth_of(example.model).frames
+    stack = stack_of(node) or [place.frame() for place, _ in built[:1]]
+    return Refusal(_name(node), stack, reason, layer=_layer(modules))
+
+
+def _origin(node: fx.Node) -> tuple[str | None, list[Place]]:
+    index: int | None = node.meta.get("custom", {}).get(_MARK)
+    return (None, []) if index is None else _origins[index]
+
+
+def _name(node: fx.Node) -> str:
+    called = _origin(node)[0]
+    op = node.meta.get("original_aten") or node.target
+    namespace = getattr(op, "namespace", "aten")
+    if namespace not in ("aten", "prims") or not called or called.startswith("_"):
+        return f"{namespace}::{getattr(op, '__name__', str(op)).partition('.')[0]}"
+    return f"aten::{called.partition('.')[0]}"
+
+
+def _modules(node: fx.Node, model: nn.Module) -> list[nn.Module]:
+    """Those whose call made the node, outermost first."""
+    found = [model]
+    for path, _ in node.meta.get("nn_module_stack", {}).values():
+        with suppress(AttributeError):
+            found.append(model.get_submodule(path))
+    return found
+
+
+def _layer(modules: list[nn.Module]) -> Layer | None:
+    if not type(modules[-1]).__module__.startswith("torch."):
+        return None
+    owner = next((each for each in reversed(modules) if type(each) in layers.user_classes), None)
+    path = layers.path_to(modules[-1], owner)
+    return layers.describe(modules[-1], f"self{path}" if path else "")

@@ -1,0 +1,110 @@
+"""Runs one capture with the engine out of its way, and says why it failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
+from torch.utils._python_dispatch import _disable_current_modes
+
+from forewarn_probe import doubts
+from forewarn_probe.engine import calls, faults
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.engine.cuda.placement import wants_gpu
+from forewarn_probe.loader import materialise
+from forewarn_probe.places import raised_in
+from forewarn_probe.protocol import Doubt, Frame, Refusal
+from forewarn_probe.targets import Answer, Options, capture_origins, capture_sizes
+from forewarn_probe.targets.tracing import _entry
+
+Export = Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
+
+_ON_VALUES = re.compile(r"data-dependent|DataDependent|Data-dependent")
+_OUTSIDE_TORCH = re.compile(r"\.numpy\(\) is not supported|Cannot access data pointer")
+# Faults of the call itself, which pass through no line of the model.
+_OF_THE_CALL = re.compile(r"pytree|dynamic_shapes|Constraints violated|user-specified|Unsupported (in|out)put type")
+
+
+@contextmanager
+def outside_engine() -> Iterator[None]:
+    """Plain torch, as the user's own export would find it."""
+    wrapped = nn.Module.__call__, nn.Module.__init__
+    nn.Module.__call__, nn.Module.__init__ = calls._call, calls._build  # type: ignore[method-assign]
+    try:
+        with _pop_mode_temporarily() if torch._C._len_torch_function_stack() else nullcontext():
+            with _disable_current_modes():
+                yield
+    finally:
+        nn.Module.__call__, nn.Module.__init__ = wrapped  # type: ignore[method-assign]
+
+
+class _OnTheCpu(TorchFunctionMode):
+    """Keeps tensors off the GPU, as the engine does, and notes which function the user called."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (Tensor.cuda, Tensor.xpu, Tensor.pin_memory):
+            return args[0]
+        if func is Tensor.to and len(args) > 1 and wants_gpu(args[1]):
+            args = (args[0], "cpu", *args[2:])
+        if func is Tensor.type and len(args) > 1 and getattr(args[1], "__module__", "") == "torch.cuda":
+            args = (args[0], f"torch.{args[1].__name__}", *args[2:])
+        if "device" in kwargs and wants_gpu(kwargs["device"]):
+            kwargs = {**kwargs, "device": "cpu"}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        capture_origins.calling.append(getattr(func, "__name__", ""))
+        try:
+            return func(*args, **kwargs)
+        finally:
+            capture_origins.calling.pop()
+
+
+def attempt(example: Example, options: Options, export: Export, strict: bool = False) -> ExportedProgram | Answer:
+    # A global that was first read during the capture would be made of fake tensors.
+    missing = materialise.globals_of(example.model)
+    args, kwargs = calls.copied(example.args), calls.copied(example.kwargs)
+    sizes = capture_sizes.Watch()
+    try:
+        with outside_engine(), _as_deployed(example.model, options), capture_origins.marking(), sizes.watching():
+            with nullcontext() if strict else _OnTheCpu():
+                return export(args, kwargs)
+    except BaseException as error:
+        lacking = list(missing.values()) if strict else []
+        if doubt := next(filter(None, [faults.excuse(error), *doubts.current(), *lacking]), None):
+            return Answer(doubt=doubt)
+        return _explain(error, sizes, [options.call] if options.call else _entry(example.model))
+
+
+@contextmanager
+def _as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
+    """In eval mode, unless the project's own call has left the mode as it is."""
+    modes = [(module, module.training) for module in model.modules()]
+    if options.call is None or options.given.get("dynamo") is False:
+        model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _explain(error: BaseException, sizes: capture_sizes.Watch, entry: list[Frame]) -> Answer:
+    text = f"{type(error).__name__}: {error}"
+    stack = [place.frame() for _, place in raised_in(error)]
+    if not stack and (pinned := sizes.refusals(text, entry)):
+        return Answer(refusals=pinned)
+    stack = stack or capture_origins.frames_in(text.partition("from user code:")[2])
+    if not stack and not _OF_THE_CALL.search(text):
+        return Answer(doubt=Doubt("backend", faults.summary(error)))
+    cause = "value" if _ON_VALUES.search(text) else "numpy" if _OUTSIDE_TORCH.search(text) else "raised"
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return Answer(refusals=[Refusal(None, stack or entry, reason, kind="capture", details={"cause": cause})])

@@ -1,0 +1,108 @@
+"""Finds the line that pins or limits a dimension which was declared dynamic. Export says so only at its end."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Frame, Refusal
+
+_VIOLATED = re.compile(r"Constraints violated|conflicts between user-specified ranges")
+_SAMPLES = 64
+
+
+class Declared(NamedTuple):
+    name: str | None
+    """None for `Dim.DYNAMIC`, which may be limited but not pinned."""
+    axis: int
+    size: int
+    bounds: Any
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._declared: dict[Any, Declared] = {}
+        self._pins: dict[Any, list[Place]] = {}
+        self._guards: list[tuple[Any, list[Place]]] = []
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        env: Any = ShapeEnv
+        create, replace, guard = env.create_symbol, env._set_replacement, env._maybe_guard_rel
+
+        def on_create(shapes: Any, *args: Any, **kwargs: Any) -> Any:
+            symbol = create(shapes, *args, **kwargs)
+            given = inspect.signature(create).bind(shapes, *args, **kwargs).arguments
+            constraint, source = given.get("constraint_dim"), given["source"]
+            if constraint is not None and not constraint.warn_only:
+                name = shapes.source_name_to_debug_name.get(source.name() if callable(source.name) else source.name)
+                axis = getattr(source, "idx", 0)
+                self._declared[symbol] = Declared(name, axis, given["val"], getattr(constraint, "vr", None))
+            return symbol
+
+        def on_replace(shapes: Any, *args: Any, **kwargs: Any) -> None:
+            replace(shapes, *args, **kwargs)
+            for symbol in self._declared.keys() - self._pins.keys():
+                if shapes.replacements.get(symbol, symbol).xreplace(shapes.replacements).is_number:
+                    self._pins[symbol] = _here()
+
+        def on_guard(shapes: Any, condition: Any) -> None:
+            if self._declared:
+                self._guards.append((condition, _here()))
+            guard(shapes, condition)
+
+        env.create_symbol, env._set_replacement, env._maybe_guard_rel = on_create, on_replace, on_guard
+        try:
+            yield
+        finally:
+            env.create_symbol, env._set_replacement, env._maybe_guard_rel = create, replace, guard
+
+    def refusals(self, error: str, entry: list[Frame]) -> list[Refusal]:
+        """One for each dimension that the error is about."""
+        if not _VIOLATED.search(error):
+            return []
+        blamed = re.findall(r"\w+", error.partition("Constraints violated (")[2].partition(")!")[0])
+        found: dict[object, Refusal] = {}
+        for symbol, declared in self._declared.items():
+            details: dict[str, Any] = {"name": declared.name, "axis": declared.axis, "size": declared.size}
+            if symbol in self._pins:
+                places, details["cause"] = self._pins[symbol], "pinned"
+            elif declared.name in blamed and (limit := self._limit(symbol)):
+                places, details["cause"], details["condition"] = limit[1], "limited", self._spelt(limit[0])
+            else:
+                continue
+            stack = [place.frame() for place in places] or entry
+            found.setdefault(declared.name or symbol, Refusal(None, stack, None, kind="capture", details=details))
+        return list(found.values())
+
+    def _limit(self, symbol: Any) -> tuple[Any, list[Place]] | None:
+        """The first condition that fails for some size in the declared range."""
+        declared = self._declared[symbol]
+        # Export itself takes every size to be at least 2.
+        lowest = max(int(declared.bounds.lower), 2)
+        highest = int(min(declared.bounds.upper, 1 << 30))
+        samples = [*range(lowest, min(lowest + _SAMPLES, highest)), highest]
+        for condition, places in self._guards:
+            for size in samples if symbol in condition.free_symbols else ():
+                sizes = {
+                    each: size if other.name == declared.name else other.size for each, other in self._declared.items()
+                }
+                if (holds := condition.subs(sizes)).is_Atom and not holds:
+                    return condition, places
+        return None
+
+    def _spelt(self, condition: Any) -> str:
+        names = {str(symbol): each.name or str(each.size) for symbol, each in self._declared.items()}
+        text = f"{condition.lhs} {condition.rel_op} {condition.rhs}" if condition.is_Relational else str(condition)
+        text = re.sub(r"(?:Python)?Mod\((\w+), (\w+)\)", r"\1 % \2", text)
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+
+
+def _here() -> list[Place]:
+    return [Place.of(frame) for frame in user_frames()]
