@@ -1,15 +1,18 @@
 """Puts a model's globals where tools look for them. TorchScript and dynamo read a function's `__globals__` directly."""
 
 from __future__ import annotations
+import __future__
 
+import linecache
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
 from torch import nn
 
-from forewarn_probe import doubts
+from forewarn_probe import doubts, places
 from forewarn_probe.engine import layers
 from forewarn_probe.loader.modules import SlicedModule
 from forewarn_probe.loader.scope import UNBOUND
@@ -38,7 +41,36 @@ def globals_of(model: nn.Module) -> dict[str, Doubt]:
             if isinstance(value, FunctionType):
                 names |= (own := set(_names_in(value.__code__)))
                 pending += _publish(value, own, missing)
+                _evaluate_annotations(value)
+    _share_sources()
     return missing
+
+
+def global_of(function: Any, name: str, missing: dict[str, Doubt]) -> dict[str, Any]:
+    """One more of a function's globals, under its name, if there is such a one."""
+    variables = getattr(function, "__globals__", {})
+    if scope := getattr(variables.get("__builtins__"), "scope", None):
+        _fetch(scope, name, missing)
+        _share_sources()
+    return {name: variables[name]} if name in variables else {}
+
+
+def _share_sources() -> None:
+    """`inspect` must read the text that ran, saved or not. An entry with no time is never checked against the disk."""
+    for path in places.user_files:
+        text = places.sources[path]
+        if linecache.cache.get(path, ())[:2] != (len(text), None):
+            lines = [f"{line}\n" for line in re.split(r"\r\n|\r|\n", text)]
+            linecache.cache[path] = (len(text), None, lines, path)
+
+
+def _evaluate_annotations(function: FunctionType) -> None:
+    """Loading keeps them as text. TorchScript needs the types of a function that it is told to ignore."""
+    scope = getattr(function.__globals__.get("__builtins__"), "scope", None)
+    if scope and not scope.flags & __future__.annotations.compiler_flag:
+        for name, text in function.__annotations__.items():
+            with suppress(Exception, doubts.Unavailable), doubts.ledger():
+                function.__annotations__[name] = eval(text, scope.globals)
 
 
 def _is_code(value: object) -> bool:

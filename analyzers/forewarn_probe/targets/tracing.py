@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +20,8 @@ from forewarn_probe.protocol import Fault, Frame, Layer, Span
 from forewarn_probe.targets import Answer
 
 _TAG = re.compile(r"forewarn(\d+)")
+_ORDERINGS = ("aten::lt", "aten::le", "aten::gt", "aten::ge")
+_RANDOM = ("aten::rand", "aten::bernoulli", "aten::uniform", "aten::normal")
 
 
 class Origin(NamedTuple):
@@ -99,15 +101,55 @@ class Origins:
         return layers.describe(origin.module, f"self{path}" if path else "")
 
 
+class Source(NamedTuple):
+    """What a tensor in a trace is computed from, besides weights and constants."""
+
+    values: bool
+    """The values of an input, or random ones."""
+    sizes: list[object]
+    is_ordering: bool
+    """Whether it is the result of `<` or the like."""
+
+
+def is_tracing() -> bool:
+    return bool(torch._C._get_tracing_state())
+
+
+def source_of(tensors: list[Tensor]) -> Source:
+    pending = []
+    for tensor in tensors:
+        # A weight that the trace has not met is refused.
+        with suppress(RuntimeError):
+            pending.append(torch._C._get_value_trace(tensor))  # type: ignore[attr-defined]
+    is_ordering = any(value.node().kind() in _ORDERINGS for value in pending)
+    sizes: list[object] = []
+    seen = set()
+    while pending:
+        if (value := pending.pop()).unique() in seen:
+            continue
+        seen.add(value.unique())
+        kind, inputs = value.node().kind(), list(value.node().inputs())
+        if kind == "prim::Param" or kind.startswith(_RANDOM):
+            return Source(True, [], False)
+        if kind == "aten::size":
+            sizes.append(inputs[0].type().sizes()[inputs[1].toIValue()])
+        elif kind == "aten::numel" or kind.endswith("_like"):
+            sizes.append(inputs[0].type().sizes())
+        else:
+            pending += inputs[1:] if kind.startswith("aten::new_") else inputs[:1] if kind.endswith("_as") else inputs
+    return Source(False, sizes, is_ordering)
+
+
 class Bound(nn.Module):
     """The model with its other arguments filled in, since a trace takes only tensors, and by position."""
 
-    def __init__(self, example: Example) -> None:
+    def __init__(self, example: Example, every: bool = False) -> None:
+        """With `every`, nothing is filled in, and the tracer may refuse an argument."""
         super().__init__()
         self.model = example.model
         self.arguments = [*example.args, *example.kwargs.values()]
         self.names = list(example.kwargs)
-        self.free = [at for at, argument in enumerate(self.arguments) if _only_tensors(argument)]
+        self.free = [at for at, argument in enumerate(self.arguments) if every or _only_tensors(argument)]
 
     def inputs(self) -> tuple[Any, ...]:
         return tuple(self.arguments[at] for at in self.free)
@@ -121,6 +163,8 @@ class Bound(nn.Module):
 
 
 def _only_tensors(argument: object) -> bool:
+    if type(argument) is dict and all(isinstance(key, str) for key in argument):
+        return bool(argument) and all(isinstance(item, Tensor) for item in argument.values())
     if isinstance(argument, (list, tuple)):
         return bool(argument) and all(map(_only_tensors, argument))
     return isinstance(argument, Tensor)

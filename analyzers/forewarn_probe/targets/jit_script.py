@@ -1,0 +1,115 @@
+"""Does `torch.jit.script` compile it?
+
+The real compiler answers. It stops at its first error, so that statement is left out and it is asked again.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+from typing import Any
+
+from torch import nn
+
+import forewarn_probe
+from forewarn_probe.engine import faults, layers, wishes
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.loader import materialise
+from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.targets import Answer, Options, syntax
+from forewarn_probe.targets.jit_script_compiler import Compiler
+from forewarn_probe.targets.jit_script_errors import Failure, read
+from forewarn_probe.targets.jit_script_omissions import Omissions
+
+_OURS = os.path.dirname(forewarn_probe.__file__)
+# Each round compiles the whole model, so a large one gets few.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MODULES_IN_ALL = 3, 40, 1500
+
+
+def ask(example: Example, options: Options) -> Answer:
+    model = example.model
+    search = _Search(example, options)
+    search.through(model.function if isinstance(model, wishes.Function) else model)
+    return search.answer
+
+
+class _Search:
+    def __init__(self, example: Example, options: Options) -> None:
+        self.example = example
+        self.call = options.call
+        self.answer = Answer()
+        self.omissions = Omissions()
+        self.compiler = Compiler(example.model, self.omissions.apply, materialise.globals_of(example.model))
+        size = sum(1 for _ in example.model.modules())
+        self.rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, _MODULES_IN_ALL // size))
+        self.failed = False
+
+    def through(self, subject: Any) -> None:
+        while self.rounds:
+            self.rounds -= 1
+            try:
+                return self.compiler.compile(subject)
+            except Exception as error:
+                failure = read(error)
+                self._judge(failure, faults.excuse(error))
+            self.failed = True
+            if not (failure.stack and self.omissions.leave_out(failure)):
+                break
+        # With no statement to leave out, the parts may still have errors of their own.
+        parts = {type(part): part for part in subject.modules()} if isinstance(subject, nn.Module) else {}
+        for kind, part in parts.items():
+            if kind in layers.user_classes and part is not subject and subject is self.example.model:
+                self.through(part)
+        return None
+
+    def _judge(self, failure: Failure, excuse: Doubt | None) -> None:
+        if doubt := excuse or self._doubt(failure):
+            self.answer.doubt = self.answer.doubt or doubt
+        elif not (self.failed and self.omissions.may_explain(failure)):
+            refusal = self._refusal(failure)
+            if not refusal.stack:
+                self.answer.doubt = Doubt("backend", failure.message)
+            elif all(refusal.stack[0].span != known.stack[0].span for known in self.answer.refusals):
+                self.answer.refusals.append(refusal)
+
+    def _doubt(self, failure: Failure) -> Doubt | None:
+        """The compiler met something that a real run would not have."""
+        if "forewarn" in failure.message or any(frame.span.path.startswith(_OURS) for frame in failure.stack):
+            return Doubt("stand-in", "", next((f.span for f in failure.stack if is_user_file(f.span.path)), None))
+        if failure.stack and not failure.is_syntax:
+            node = syntax.node_at(failure.stack[0].span)
+            names = syntax.names_in(syntax.header_of(node)) if node else set()
+            return next((doubt for name, doubt in self.compiler.missing.items() if name in names), None)
+        return None
+
+    def _refusal(self, failure: Failure) -> Refusal:
+        stack = [frame for frame in failure.stack if is_user_file(frame.span.path)]
+        details: dict[str, Any] = {}
+        if failure.stack and not is_user_file(failure.stack[0].span.path):
+            details["inside"] = failure.stack[0].function
+        elif stack and not failure.holds_for_any_types and (node := syntax.node_at(stack[0].span)):
+            details["reads_settings"] = _reads_settings(node)
+        if stack and (parameter := self.omissions.parameter_blamed(failure)):
+            details["parameter"] = parameter
+        return Refusal(None, stack or self._whole(failure.module), failure.message, kind="script", details=details)
+
+    def _whole(self, module: nn.Module | None) -> list[Frame]:
+        """Where to show an error that lies in no statement of the user's."""
+        for each in (module, self.example.model):
+            if each is not None and type(each) in layers.user_classes:
+                path, _, line = layers.user_classes[type(each)].rpartition(":")
+                return [Frame(Span(path, int(line)), "<class>")]
+            if each is not None and (built := layers.birth_of(each).frames):
+                return [built[0][0].frame()]
+        return [self.call] if self.call else []
+
+
+def _reads_settings(node: ast.AST) -> bool:
+    """Whether the code reads an attribute whose type a constructor's argument may have decided."""
+    inner = list(ast.walk(syntax.header_of(node)))
+    called = [each.func for each in inner if isinstance(each, ast.Call)]
+    return any(
+        isinstance(each, ast.Attribute) and getattr(each.value, "id", "") == "self" and each not in called
+        for each in inner
+    )
