@@ -81,6 +81,7 @@ class Check:
         for candidate in self.plan.candidates:
             if self.key(candidate) not in self.settled:
                 self.run_candidate(block, candidate)
+        inference.check_containers(self.plan.path, self.settled)
         for example in {example.key: example for example in reversed(calls.state.examples)}.values():
             other_mode.check(example)
         return None

@@ -191,3 +191,13 @@ def test_an_argument_of_zero_or_none_does_not_excuse_a_real_fault(project):
 def test_a_call_site_that_fails_under_a_guess_is_said(project):
     site = "n = 4\nif open('mode').read():\n    n = 5\ny = Net()(torch.rand(2, n))\n#   ^^^^^^^^^^^^^^^^^^^^^^^ not-checked"
     project.check(model("", "self.a = nn.Linear(4, 2)", "return self.a(x)") + site)
+
+
+def test_a_scripts_own_sequential_is_a_model_though_nothing_calls_it(project):
+    report = project.check("""
+        part = nn.Sequential(nn.Linear(3, 4))
+        sound = nn.Sequential(part, nn.Linear(4, 2))
+        broken = nn.Sequential(nn.Conv2d(3, 32, 3), nn.Conv2d(64, 8, 3))
+        #                                           ^^^^^^^^^^^^^^^^^^^ shape-mismatch
+    """)
+    assert statuses(report) == {"sound": ("checked", "inferred"), "broken": ("checked", "inferred")}

@@ -81,6 +81,27 @@ SCRIPTS = {
             config.width += 1
         Net(config.width)(torch.rand(3, 6))
     """,
+    "changes in an assignment": """
+        class Tuner:
+            def __init__(self, config):
+                config["width"] += 1
+        def widen(config):
+            config["width"] += 1
+            return True
+        config = {"width": 4}
+        done = widen(config)
+        tuner = Tuner(config=config)
+        Net(config["width"])(torch.rand(3, 6))
+    """,
+    "code that is never reached": """
+        import sys, pytest
+        @pytest.mark.xfail
+        def test_known_fault():
+            Net(6)(torch.rand(3, 5))
+        Net(6)(torch.rand(3, 6))
+        sys.exit(0)
+        Net(6)(torch.rand(3, 7))
+    """,
     "globals": """
         WIDTH = None
         def set_up():
@@ -154,7 +175,7 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
 def test_a_sound_script_is_checked(project, script):
-    report = project.check(NET + textwrap.dedent(script), timeout=10)
+    report = project.check(NET + textwrap.dedent(script), timeout=10, targets=[])
     assert statuses(report)["Net"] == ("checked", "call-site")
     assert report.models[0].inputs[0].endswith("[3, 6]")
 
@@ -162,7 +183,7 @@ def test_a_sound_script_is_checked(project, script):
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
 def test_a_fault_in_its_model_is_found(project, script):
     broken = NET.replace("self.fc(x)", "self.fc(x).view(5)\n        #      ^^^^^^^^^^^^^^^^^^ shape-mismatch")
-    project.check(broken + textwrap.dedent(script), timeout=10)
+    project.check(broken + textwrap.dedent(script), timeout=10, targets=[])
 
 
 def test_a_comment_comes_first_and_sees_the_whole_file(project):

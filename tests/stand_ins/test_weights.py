@@ -77,9 +77,13 @@ def test_a_constructor_may_load_its_own_weights(project):
     ["Net(saved['width'])", "Net(**saved['arguments'])", "Net(saved.get('width', 4))", "Net(len(saved) + 1)"],
 )
 def test_a_size_from_a_checkpoint_makes_no_error(project, build):
-    project.check(
-        f"{NET}saved = torch.load('net.pt')\nnet = {build}\nnet.load_state_dict(saved)\nnet(torch.rand(3, 6))\n"
+    project.write(
+        "model.py",
+        f"{NET}saved = torch.load('net.pt')\nnet = {build}\nnet.load_state_dict(saved)\nnet(torch.rand(3, 6))\n",
     )
+    [report] = project.outcome().files
+    assert {each.code for each in report.diagnostics} <= {"not-checked"}
+    assert report.models[0].status == "checked"
 
 
 @pytest.mark.parametrize(

@@ -184,6 +184,8 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
         state.instances.append(self)
         if outermost and not running:
             channel.turn_to(layers.user_classes[type(self)])
+    elif type(self) is nn.Sequential and frames and not builders and not running:
+        state.instances.append(self)
 
 
 def as_source(value: object) -> str | None:

@@ -14,6 +14,7 @@ from torch import nn
 
 from forewarn_probe.infer import usage as usages
 from forewarn_probe.infer.usage import Usage
+from forewarn_probe.loader.texts import node_of
 
 WIDTH = 16
 """One width for all sizes, since a residual block works only where they are equal."""
@@ -93,7 +94,7 @@ def parameters_of(cls: type) -> dict[str, tuple[inspect.Parameter, ast.FunctionD
     for base in cls.__mro__[: cls.__mro__.index(nn.Module) if nn.Module in cls.__mro__ else -1]:
         if "__init__" in vars(base):
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-            function = usages.node_of(vars(base)["__init__"])
+            function = node_of(vars(base)["__init__"])
             for at, each in enumerate(parameters):
                 if (
                     each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)

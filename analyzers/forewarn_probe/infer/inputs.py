@@ -15,6 +15,7 @@ from forewarn_probe.engine import layers
 from forewarn_probe.engine.record import value_of
 from forewarn_probe.infer import usage as usages
 from forewarn_probe.infer.arguments import WIDTH
+from forewarn_probe.loader.texts import node_of
 
 BATCH = 2
 SIDE = 32
@@ -69,7 +70,7 @@ def shape_for(rank: int, width: int = WIDTH) -> tuple[int, ...]:
 
 
 def first_guess(model: nn.Module, method: Any, side: tuple[int, int] | None) -> tuple[Input, ...]:
-    function = usages.node_of(method)
+    function = node_of(method)
     annotations = (
         {each.arg: each.annotation for each in ast.walk(function) if isinstance(each, ast.arg)} if function else {}
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
@@ -30,9 +31,27 @@ def check(cls: type[nn.Module], key: str, scope: Scope) -> None:
             return _report(subject, best, key)
         doubt = best.doubt or Doubt("no-input", faults.summary(best.error), faults.place_of(best.error))
         excuses.append(Unchecked(key, doubt, code=subject.code(best.guess)))
-        if doubt.kind != "no-input" or _is_trusted(subject.built):
+        if doubt.kind != "no-input" or (_is_trusted(subject.built) and "NoneType" not in doubt.subject):
             break
     return channel.emit(excuses[0])
+
+
+def check_containers(path: str, settled: Container[str | None]) -> None:
+    """A script's own `nn.Sequential` is a model too, unless it is a part of another."""
+    built = list(calls.state.instances)
+    parts = {id(part) for each in built for part in each.modules() if part is not each}
+    for model in built:
+        key = layers.model_key(model) or ""
+        own = type(model) is nn.Sequential and key.rpartition(":")[0] == path and any(True for _ in model.parameters())
+        if own and id(model) not in parts and key not in settled:
+            with suppress(doubts.Unavailable), channel.working(key):
+                subject = Subject(nn.Sequential, model, {}, lambda name: None)
+                best = search(subject)
+                if best.error is None or is_certain(subject, best, list(subject.trials)):
+                    _report(subject, best, key)
+                else:
+                    doubt = best.doubt or Doubt("no-input", faults.summary(best.error))
+                    channel.emit(Unchecked(None, doubt, span=layers.birth_of(model).frames[0][0].span()))
 
 
 def _subjects(cls: type[nn.Module], scope: Scope) -> Iterator[Subject]:

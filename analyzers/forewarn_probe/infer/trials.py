@@ -16,6 +16,7 @@ from forewarn_probe.engine.record import Value, failed_call, recorder
 from forewarn_probe.infer import arguments, inputs, usage
 from forewarn_probe.infer.arguments import CONFIG, Lookup, Slot
 from forewarn_probe.infer.inputs import Input
+from forewarn_probe.loader.texts import node_of
 from forewarn_probe.protocol import Doubt, Fault, Message
 
 # A guessed count can make a loop very long.
@@ -212,7 +213,7 @@ class Subject:
         if subscripted:
             self._subscripted.add(slot)
         if (path := f"{slot}.{name}") not in self.slots:
-            self.slots[path] = arguments.guess(name, "", usage.of_field(usage.node_of(self.cls.__init__), name))
+            self.slots[path] = arguments.guess(name, "", usage.of_field(node_of(self.cls.__init__), name))
         return self.value(guess, path)
 
     def _text(self, guess: Guess, slot: str) -> str:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
-import inspect
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from forewarn_probe.loader.effects import last_name
-from forewarn_probe.places import is_user_file, sources
+from forewarn_probe.loader.texts import parent_of
 
 _SEQUENCE_METHODS = {"append", "insert", "extend", "pop", "index", "copy"}
 _TEXT_METHODS = {"lower", "upper", "startswith", "endswith", "format"}
@@ -48,32 +46,6 @@ class Usage:
         return bool(self.attributes) and all(hasattr(Tensor, name) for name in self.attributes)
 
 
-@functools.cache
-def _tree(path: str) -> ast.Module:
-    tree = ast.parse(sources[path])
-    for node in ast.walk(tree):
-        for child in ast.iter_child_nodes(node):
-            child.parent = node  # type: ignore[attr-defined]
-    return tree
-
-
-def _parent(node: ast.AST) -> Any:
-    return getattr(node, "parent", None)
-
-
-def node_of(function: Any) -> ast.FunctionDef | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None or not is_user_file(code.co_filename):
-        return None
-    return _functions(code.co_filename).get(code.co_firstlineno)
-
-
-@functools.cache
-def _functions(path: str) -> dict[int, ast.FunctionDef]:
-    found = [node for node in ast.walk(_tree(path)) if isinstance(node, ast.FunctionDef)]
-    return {min([node.lineno, *(each.lineno for each in node.decorator_list)]): node for node in found}
-
-
 def of_parameter(function: ast.FunctionDef | None, name: str) -> Usage:
     """Also follows `self.name = name` into the other methods."""
     if function is None:
@@ -83,18 +55,18 @@ def of_parameter(function: ast.FunctionDef | None, name: str) -> Usage:
     kept = {
         target.attr
         for use in uses
-        if isinstance(_parent(use), ast.Assign)
-        for target in _parent(use).targets
+        if isinstance(parent_of(use), ast.Assign)
+        for target in parent_of(use).targets
         if isinstance(target, ast.Attribute)
     }
-    return _read([*uses, *_attributes(_parent(function), kept)] if kept else uses)
+    return _read([*uses, *_attributes(parent_of(function), kept)] if kept else uses)
 
 
 def of_field(function: ast.FunctionDef | None, name: str) -> Usage:
     """For a field of a configuration, which any code in the file may read."""
     top: Any = function
-    while _parent(top) is not None:
-        top = _parent(top)
+    while parent_of(top) is not None:
+        top = parent_of(top)
     return _read(_attributes(top, {name})) if top else Usage()
 
 
@@ -105,7 +77,7 @@ def _is_read(node: ast.AST) -> bool:
 def _before_rebinding(uses: list[ast.expr]) -> list[ast.expr]:
     """After `x = self.conv(x)`, uses of `x` say nothing of the argument."""
     for at, use in enumerate(uses):
-        if not _is_read(use) and isinstance(_parent(_parent(use)), ast.FunctionDef):
+        if not _is_read(use) and isinstance(parent_of(parent_of(use)), ast.FunctionDef):
             return uses[:at]
     return uses
 
@@ -122,7 +94,7 @@ def _attributes(tree: ast.AST, names: set[str]) -> Iterator[ast.expr]:
 def _read(uses: Iterable[ast.expr]) -> Usage:
     usage = Usage()
     for use in filter(_is_read, uses):
-        around = _parent(use)
+        around = parent_of(use)
         if isinstance(around, ast.Call):
             _note_call(usage, use, around)
         elif isinstance(around, ast.Attribute):
@@ -153,7 +125,7 @@ def _note_call(usage: Usage, use: ast.expr, call: ast.Call) -> None:
     if call.func is use:
         scope = call
         while scope is not None and not isinstance(scope, ast.FunctionDef):
-            scope = _parent(scope)
+            scope = parent_of(scope)
         usage.called = True
         usage.built_with |= scope is not None and not scope.name.startswith("forward")
     elif name == "range":
@@ -185,18 +157,18 @@ def _note_subscript(usage: Usage, use: ast.expr, subscript: ast.Subscript) -> No
 
 
 def _rank_from(attribute: ast.Attribute) -> int | None:
-    around = _parent(attribute)
+    around = parent_of(attribute)
     if attribute.attr == "permute" and isinstance(around, ast.Call) and len(around.args) > 1:
         return len(around.args)
     if isinstance(around, ast.Call) and not around.args:
-        around = _parent(around)
+        around = parent_of(around)
     if attribute.attr in ("shape", "size") and isinstance(around, ast.Assign):
         names = getattr(around.targets[0], "elts", [])
         return None if any(isinstance(name, ast.Starred) for name in names) else len(names) or None
     if (
         attribute.attr in ("dim", "ndim")
         and isinstance(around, ast.Compare)
-        and isinstance(_parent(around), ast.Assert)
+        and isinstance(parent_of(around), ast.Assert)
     ):
         wanted = getattr(around.comparators[0], "value", None)
         return wanted if type(wanted) is int and isinstance(around.ops[0], ast.Eq) else None

@@ -14,7 +14,16 @@ from torch import Tensor, nn
 from forewarn_probe import doubts
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.loader import relevance
-from forewarn_probe.loader.effects import Function, alias_of, bound_by, effects_of, last_name, own_nodes, root_of
+from forewarn_probe.loader.effects import (
+    Function,
+    alias_of,
+    bound_by,
+    effects_of,
+    ends_program,
+    last_name,
+    own_nodes,
+    root_of,
+)
 from forewarn_probe.loader.imports import Import, StarImport, one_by_one
 from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, Timeline, View
 from forewarn_probe.loader.statements import Definition, Jump, Statement, is_ambient
@@ -41,6 +50,9 @@ class Block:
         effects = effects_of(node)
         binds = effects.binds | {each.name for each in own_nodes(node) if isinstance(each, ast.alias)} & {"*"}
         changes = {name for name in effects.changes if not relevance.library_name(ast.Name(name), view)}
+        if isinstance(step, Statement):
+            step.handed = set(step.variables_handed_over()) - changes - binds
+            changes |= step.handed
         for name in effects.called:
             # A function that is called for its effect may set or change globals.
             if (cell := view.cell(name)) and isinstance(function := cell.origin().step.node, Function):
@@ -66,7 +78,8 @@ class Block:
             step.load()
 
     def explore(self) -> Step | None:
-        return next(filter(None, (step.explore() for step in self.steps)), None)
+        reachable = itertools.takewhile(lambda step: not ends_program(step.node), self.steps)
+        return next(filter(None, (step.explore() for step in reachable)), None)
 
     def get(self, name: str) -> Any:
         return (

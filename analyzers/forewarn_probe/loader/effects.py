@@ -85,6 +85,15 @@ def sure_calls(node: ast.AST) -> Iterator[ast.Call]:
             yield from sure_calls(child)
 
 
+def ends_program(statement: ast.stmt) -> bool:
+    """A plain `sys.exit()` or `raise`. `sys.exit(main())` has work to do first."""
+    call = statement.value if isinstance(statement, ast.Expr) else getattr(statement, "exc", None)
+    exits = isinstance(statement, ast.Raise) or (
+        isinstance(call, ast.Call) and dotted(call.func) in (["exit"], ["quit"], ["sys", "exit"])
+    )
+    return exits and not any(isinstance(each, ast.Call) for each in getattr(call, "args", ()))
+
+
 def is_aside(call: ast.Call) -> bool:
     name = last_name(call.func)
     return name == "log" or name.startswith(_ASIDE)

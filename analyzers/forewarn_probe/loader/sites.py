@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from forewarn_probe import doubts
 from forewarn_probe.loader import configs, modules, relevance, search_path
@@ -24,9 +25,13 @@ def run(site: Site, root: str) -> None:
             block.explore()
             return None
         for node in (node for step in block.steps for node in ast.walk(step.node)):
-            if isinstance(node, ast.FunctionDef) and node.lineno == site.line:
+            if isinstance(node, ast.FunctionDef) and node.lineno == site.line and not _is_known_to_fail(node):
                 _call(relevance.Source(node, block.scope), site.config)
     return None
+
+
+def _is_known_to_fail(test: ast.FunctionDef) -> bool:
+    return any(re.search(r"xfail|expectedFailure|skip\b", ast.unparse(each)) for each in test.decorator_list)
 
 
 def _call(function: relevance.Source, config: str | None) -> None:

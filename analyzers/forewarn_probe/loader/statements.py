@@ -7,6 +7,7 @@ import ast
 import copy
 import inspect
 import itertools
+from collections.abc import Set
 from dataclasses import is_dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from forewarn_probe.loader import relevance
 from forewarn_probe.loader.effects import is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
+from forewarn_probe.loader.texts import changes_argument
 from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import exports, launches
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, NEEDLESS
@@ -75,6 +77,8 @@ class Definition(Step):
 
 class Statement(Step):
     sliced: SlicedCall | None = None
+    handed: Set[str] = frozenset()
+    """The variables that it could change only through a function that it hands them to."""
 
     @property
     def call(self) -> ast.Call | None:
@@ -141,7 +145,19 @@ class Statement(Step):
             return sliced.final(name)
         return super().give(name)
 
+    def variables_handed_over(self) -> list[str]:
+        if self.call is None or isinstance(self.node, ast.Expr) or relevance.library_name(self.call.func, self.view):
+            return []
+        return [each.id for each in _arguments(self.call) if isinstance(each, ast.Name)]
+
     def alter(self, name: str, value: Any) -> Any:
+        if self.call and name in self.handed:
+            mutable = not isinstance(value, (int, float, str, tuple, type, ModuleType))
+            if not (mutable and changes_argument(relevance.defined(self.call.func, self.view), self.call, name)):
+                return value
+            if sliced := self.slice_call():
+                sliced.apply_to(name)
+                return value
         call = self.call if isinstance(self.node, ast.Expr) else None
         if call and (sliced := self.slice_call()):
             sliced.apply_to(name)
