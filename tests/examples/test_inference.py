@@ -201,3 +201,9 @@ def test_a_scripts_own_sequential_is_a_model_though_nothing_calls_it(project):
         #                                           ^^^^^^^^^^^^^^^^^^^ shape-mismatch
     """)
     assert statuses(report) == {"sound": ("checked", "inferred"), "broken": ("checked", "inferred")}
+
+
+def test_a_model_that_waits_on_the_meta_device_for_its_weights(project):
+    site = "with torch.device('meta'):\n    net = Net()\nnet.load_state_dict(torch.load('a.pt'), assign=True)\nnet(torch.rand(2, 4))"
+    report = project.check(model("", "self.a = nn.Parameter(torch.rand(4))", "return x * self.a") + site)
+    assert report.models[0].status == "checked"

@@ -93,6 +93,17 @@ SCRIPTS = {
         tuner = Tuner(config=config)
         Net(config["width"])(torch.rand(3, 6))
     """,
+    "a method that fills its object": """
+        class Corpus:
+            def __init__(self):
+                self.words = []
+            def read(self, text):
+                self.words.extend(text.split())
+                return torch.zeros(2)
+        corpus = Corpus()
+        ids = corpus.read("a b c d e f").long()
+        Net(len(corpus.words))(torch.rand(3, 6))
+    """,
     "code that is never reached": """
         import sys, pytest
         @pytest.mark.xfail

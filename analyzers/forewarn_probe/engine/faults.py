@@ -28,6 +28,7 @@ _EXCUSES = (
         re.compile(r"not compiled with|not linked with|No CUDA GPUs|NVIDIA driver|from the '\w+' backend|CUDA_HOME"),
     ),
     ("hardware", re.compile(r"process group has not been initialized|RPC has not been initialized|current RPC agent")),
+    ("left-out", re.compile(r"device meta|meta (tensor|device)|meta and cpu|cpu and meta")),
     ("backend", re.compile(r"INTERNAL ASSERT FAILED")),
     (
         "kernel",

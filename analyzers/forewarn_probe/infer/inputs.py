@@ -22,7 +22,7 @@ SIDE = 32
 _LENGTH = 8
 _IDS = re.compile(r"(^|_)(ids?|idx|ind(ex|ices)|tokens?|words?|labels?|positions?|pos)$")
 _LENGTHS = re.compile(r"(^|_)(len|lens|lengths?)$")
-_STATE = re.compile(r"hidden|h_?[x0]|(init_?|rnn_|prev_)?state")
+_STATE = re.compile(r"hidden|h_?[x0c]?|(init_?|rnn_|prev_)?states?")
 _JAXTYPES = {"Int": "int64", "Integer": "int64", "Int64": "int64", "Bool": "bool", "Float64": "float64"}
 
 

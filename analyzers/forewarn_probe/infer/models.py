@@ -69,11 +69,16 @@ def _subjects(cls: type[nn.Module], scope: Scope) -> Iterator[Subject]:
             return None
         return None if value is UNBOUND else value
 
-    if built := [each for each in calls.state.instances if type(each) is cls]:
+    # A model on the meta device is waiting for its weights.
+    if built := [each for each in calls.state.instances if type(each) is cls and not _is_on_meta(each)]:
         yield Subject(cls, built[0], {}, look_up)
     if known := calls.state.arguments.get(cls):
         yield Subject(cls, None, known, look_up)
     yield Subject(cls, None, {}, look_up)
+
+
+def _is_on_meta(model: nn.Module) -> bool:
+    return any(parameter.is_meta for parameter in model.parameters())
 
 
 def _is_trusted(built: nn.Module | None) -> bool:

@@ -17,10 +17,10 @@ from torch import nn
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults
 from forewarn_probe.loader import relevance
-from forewarn_probe.loader.effects import is_aside, last_name, root_of, sure_calls
+from forewarn_probe.loader.effects import dotted, is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
-from forewarn_probe.loader.texts import changes_argument
+from forewarn_probe.loader.texts import changes_argument, changes_receiver
 from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import exports, launches
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, NEEDLESS
@@ -146,14 +146,27 @@ class Statement(Step):
         return super().give(name)
 
     def variables_handed_over(self) -> list[str]:
-        if self.call is None or isinstance(self.node, ast.Expr) or relevance.library_name(self.call.func, self.view):
-            return []
-        return [each.id for each in _arguments(self.call) if isinstance(each, ast.Name)]
+        """To the user's own functions, as arguments or as the object whose method is called."""
+        own = [] if isinstance(self.node, ast.Expr) else [*relevance.calls_in(self.node)]
+        own = [call for call in own if not relevance.library_name(call.func, self.view)]
+        given = [each for call in own for each in (*_arguments(call), getattr(call.func, "value", None))]
+        return [each.id for each in given if isinstance(each, ast.Name) and not relevance.library_name(each, self.view)]
+
+    def _changes_handed(self, name: str, value: Any) -> bool:
+        if isinstance(value, (int, float, str, tuple, type, ModuleType)):
+            return False
+        for call in relevance.calls_in(self.node):
+            if isinstance(call.func, ast.Attribute) and dotted(call.func.value) == [name]:
+                # A model's methods are explored, and may train.
+                if not isinstance(value, nn.Module) and changes_receiver(getattr(type(value), call.func.attr, None)):
+                    return True
+            elif changes_argument(relevance.defined(call.func, self.view), call, name):
+                return True
+        return False
 
     def alter(self, name: str, value: Any) -> Any:
-        if self.call and name in self.handed:
-            mutable = not isinstance(value, (int, float, str, tuple, type, ModuleType))
-            if not (mutable and changes_argument(relevance.defined(self.call.func, self.view), self.call, name)):
+        if name in self.handed:
+            if not self._changes_handed(name, value):
                 return value
             if sliced := self.slice_call():
                 sliced.apply_to(name)

@@ -46,3 +46,8 @@ def changes_argument(callee: Any, call: ast.Call, variable: str) -> bool:
     given = [*zip(parameters, call.args), *((each.arg, each.value) for each in call.keywords)]
     names = {name for name, value in given if isinstance(value, ast.Name) and value.id == variable}
     return not names.isdisjoint(effects_of(*function.body).changes)
+
+
+def changes_receiver(method: Any) -> bool:
+    function = node_of(method) if callable(method) else None
+    return function is not None and "self" in effects_of(*function.body).changes
