@@ -153,6 +153,15 @@ SCRIPTS = {
             net = Net(1)
         net(torch.rand(3, 6))
     """,
+    "imports in one try": """
+        try:
+            import absent_plotter
+            from math import factorial
+        except ImportError as error:
+            print(error)
+            raise
+        Net(factorial(3))(torch.rand(3, 6))
+    """,
     "export": """
         import argparse
         parser = argparse.ArgumentParser()

@@ -25,6 +25,7 @@ from forewarn.rules.wording import count, either, explained, fixed_factor, one_l
 from forewarn_probe.protocol import Clash, Fault
 
 CODE = "shape-mismatch"
+_GENERAL_HINT = "Change the input's shape, or this call's arguments."
 Words = tuple[str, str]
 """A message and a hint."""
 
@@ -126,10 +127,12 @@ def _other(fault: Fault, clash: Clash, spot: Spot) -> Words:
     reason, shapes = fault.message, [str(operand.shape) for operand in clash.operands[:3]]
     if fault.error == "EinopsError":
         reason = reason.strip().rpartition("\n")[2]
+    if shapes and spot.layer is None and spot.callee is None:
+        return f"{spot.named(clash.operands[0], 0)} has the wrong shape for this: {one_line(reason)}", _GENERAL_HINT
     given = f" {', '.join(shapes)}" if shapes else " this shape"
     return (
         f"{spot.subject()} cannot take{given}: {one_line(reason)}",
-        "Change the input's shape, or this call's arguments.",
+        _GENERAL_HINT,
     )
 
 

@@ -85,7 +85,7 @@ class Spot:
         """`` `x` [2, 3] ``."""
         nodes = self.operands() if self.layer is None or self.layer.direct else []
         name = self.short(nodes[position]) if position < len(nodes) else None
-        return f"{quote(name)} {operand.shape}" if name else str(operand.shape)
+        return f"{quote(name)} {operand.shape}" if name else f"a tensor {operand.shape}"
 
     def finding(self, code: str, message: str, severity: Severity = "error", **fields: Any) -> Finding:
         related = [*fields.pop("related", self._built()), *self._calls()]

@@ -174,7 +174,9 @@ class Guarded(Compound):
     node: ast.With | ast.Try
 
     def opened(self) -> Block | None:
-        if self.block is None and self.doubts is None and self.matters():
+        # A `try` that only reports and gives up handles nothing, so its imports need not stand or fall together.
+        idle = isinstance(self.node, ast.Try) and self.node.handlers and all(map(_gives_up, self.node.handlers))
+        if self.block is None and self.doubts is None and (idle or self.matters()):
             if isinstance(self.node, ast.With):
                 self.block = self._open_with(self.node)
             else:
