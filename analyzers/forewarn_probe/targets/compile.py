@@ -1,0 +1,115 @@
+"""Where does `torch.compile` break the graph? Dynamo itself runs the example, with the eager backend."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from traceback import FrameSummary
+
+from forewarn_probe import places
+from forewarn_probe.engine import calls, faults, layers, wishes
+from forewarn_probe.loader import materialise
+from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.targets import Answer, Options, compile_dynamo
+from forewarn_probe.targets.compile_dynamo import Break
+
+_PROBE = os.path.dirname(places.__file__) + os.sep
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_\d+")
+_NO_GPU = re.compile(r"not compiled with CUDA|not linked with|No CUDA GPUs|NVIDIA driver|dummy base class")
+
+
+def ask(example: calls.Example, options: Options) -> Answer:
+    materialise.globals_of(example.model)
+    subject = example.model.function if isinstance(example.model, wishes.Function) else example.model
+    whole = bool(options.given.get("fullgraph"))
+    breaks: list[Break] = []
+
+    def run(fullgraph: bool) -> Doubt | None:
+        settings = {"fullgraph": fullgraph, "dynamic": options.given.get("dynamic")}
+        try:
+            compile_dynamo.run(
+                subject, calls.copied(example.args), calls.copied(example.kwargs), settings, whole, breaks
+            )
+        except BaseException as error:
+            return faults.excuse(error) or Doubt("backend", faults.summary(error))
+        return None
+
+    doubt = run(whole)
+    if whole and breaks:
+        # `fullgraph` stops at the first. What comes of looking for the others cannot undo that verdict.
+        run(False)
+    refusals: dict[Span, Refusal] = {}
+    for each in breaks:
+        if _NO_GPU.search(each.message) or any(frame.filename.startswith(_PROBE) for frame in each.traced[:1]):
+            doubt = doubt or Doubt("backend", f"a stand-in that it cannot trace: {each.message}")
+        elif not refusals or any(places.is_user_file(frame.filename) for frame in each.traced):
+            # A break with no frame of the user's is met again, inside the library whose call broke before.
+            stack = _stack(each) or _entry(example)
+            if stack:
+                refusals.setdefault(stack[0].span, _refusal(each, stack, whole))
+            else:
+                doubt = doubt or Doubt("backend", each.message)
+    return Answer(refusals=list(refusals.values()), doubt=doubt)
+
+
+def _refusal(found: Break, stack: list[Frame], whole: bool) -> Refusal:
+    # What follows the stars is Dynamo's trouble in resuming, and not the cause.
+    message = found.message.partition("*** While handling")[0]
+    explanation = re.search(r"Explanation: (.*)", message)
+    context = re.search(r"debug context: (.*)", message)
+    category = message.strip().partition("\n")[0]
+    inner = found.traced[0] if found.traced else None
+    details = {
+        "category": category,
+        "context": context[1] if context else "",
+        "fullgraph": whole,
+        "within": inner.name if inner and not places.is_user_file(inner.filename) else None,
+    }
+    return Refusal(None, stack, explanation[1] if explanation else category, kind="break", details=details)
+
+
+def _entry(example: calls.Example) -> list[Frame]:
+    return [place.frame() for place, _ in layers.birth_of(example.model).frames[:1]]
+
+
+def _stack(found: Break) -> list[Frame]:
+    frames = [*(_frame(each) for each in found.traced if places.is_user_file(each.filename)), *found.callers]
+    # After a break, a function goes on in a copy that it calls itself.
+    named = [replace(each, function=_RESUMED.sub(r"\1", each.function.rpartition(".")[2])) for each in frames]
+    return [next(copies) for _, copies in itertools.groupby(named, lambda each: (each.span.path, each.function))]
+
+
+def _frame(summary: FrameSummary) -> Frame:
+    """Dynamo keeps no end line, and its lines drift after a break. Its columns are right."""
+    path, line = summary.filename, summary.lineno or 1
+    start, end = getattr(summary, "colno", None), getattr(summary, "end_colno", None)
+    found = [
+        (abs(first - line), node)
+        for node in ast.walk(_tree(path))
+        if isinstance(node, (ast.expr, ast.stmt)) and node.end_col_offset == end
+        for first, column in _starts(node)
+        if column == start
+    ]
+    if not found:
+        return Frame(Span(path, line), summary.name)
+    node = min(found, key=lambda pair: pair[0])[1]
+    # A jump has the range of its whole statement.
+    return Frame(places.span_of(path, getattr(node, "test", None) or getattr(node, "iter", node)), summary.name)
+
+
+def _starts(node: ast.expr | ast.stmt) -> Iterator[tuple[int, int]]:
+    """Python starts a method call over several lines at the method's name."""
+    yield node.lineno, node.col_offset
+    named = node.func if isinstance(node, ast.Call) else node
+    if isinstance(named, ast.Attribute) and named.end_lineno != named.lineno:
+        yield named.end_lineno or 0, (named.end_col_offset or 0) - len(named.attr)
+
+
+@functools.cache
+def _tree(path: str) -> ast.Module:
+    return ast.parse(places.sources[path])
