@@ -20,7 +20,7 @@ def really_scripts(path):
         exec(compile(path.read_text(), path, "exec", dont_inherit=True), vars(module))
         try:
             torch.jit.script(module.Net())
-        except (RuntimeError, torch.jit.frontend.FrontendError):
+        except (RuntimeError, TypeError, torch.jit.frontend.FrontendError):
             return False
         finally:
             del sys.modules[spec.name]
@@ -100,8 +100,10 @@ PROGRAMS = {
     "a branch that is not compiled": (net("if not torch.jit.is_scripting():\n    x = x * np.sqrt(2)\nreturn x"), True),
     "a class that does not compile": (net("return Box(x).x", top="class Box:\n    def __init__(self, x):\n        self.x = x * np.sqrt(2)"), False),
     "a list of layers": (net("return self.a[0](x)", layers="self.a = [nn.ReLU()]"), False),
+    "a variable that hides a global": (net("out = np.tanh(x)\nreturn out", top="out = {}"), False),
+    "a call in place of forward": (net("return self.a(x)", top="class A(nn.Module):\n    def __call__(self, x):\n        return x", layers="self.a = A()"), False),
     "a global": (net("return x * SCALE", top="SCALE = 2"), False),
-    "two types": (net("y = 1\nif x.dim() > 1:\n    y = x\nreturn y"), False),
+    "two types": (net("y = 'a'\nif x.dim() > 1:\n    y = x\nreturn y"), False),
     "a library's layer": (net("return self.a(x)", layers="self.a = nn.DataParallel(nn.ReLU())"), False),
 }  # fmt: skip
 
@@ -124,6 +126,12 @@ def test_a_global_that_cannot_be_had_is_no_error(project):
     [found] = project.outcome(**SCRIPT).files[0].diagnostics
     assert found.code == "not-checked"
     assert "absent_kernels" in found.message
+
+
+def test_a_script_module_may_leave_forward_to_python(project):
+    path = project.write("model.py", net("return x * np.sqrt(2)").replace("nn.Module", "torch.jit.ScriptModule"))
+    assert really_scripts(path)
+    assert [each.code for each in project.outcome(**SCRIPT).files[0].diagnostics] == ["not-checked"]
 
 
 FIXES = {

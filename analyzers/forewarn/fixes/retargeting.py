@@ -9,7 +9,7 @@ from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.trying import Advice, Recheck, edited, moved_line
 from forewarn.project.files import Files
 from forewarn.report import Edit, Fix
-from forewarn_probe.protocol import Refusal, Verdict
+from forewarn_probe.protocol import Refusal, Span, Verdict
 
 _MOST_TRIES = 3
 
@@ -32,7 +32,10 @@ class Retargeter:
     def _passes(self, proposal: Proposal, verdict: Verdict, refusal: Refusal) -> bool:
         texts = edited(proposal.edits, self._files)
         after = self._recheck(texts, targets=[verdict.target])
-        answers = [each for each in after.verdicts if each.model == verdict.model] if after else []
+        # A model goes by its line, which an added import moves.
+        path, _, line = verdict.model.rpartition(":")
+        model = f"{path}:{moved_line(Span(path, int(line)), proposal.edits)}"
+        answers = [each for each in after.verdicts if each.model == model] if after else []
         if after is None or not answers or any(each.doubt or each.failure for each in answers):
             return False
         own = _site(refusal, proposal.edits)

@@ -27,6 +27,7 @@ from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "script-error"
 KIND = "script"
+_LONGEST_CODE = 40
 _OTHERWISE = "Rewrite it in TorchScript's subset of Python, or move it into a method under `@torch.jit.ignore`."
 # The compiler's words, then ours, and a hint. `{code}` is the expression and `{callee}` what it calls.
 _WORDS = (
@@ -65,6 +66,11 @@ _WORDS = (
         "TorchScript needs `{0}` to be set in every branch",
         "Give it a value before the `if`.",
     ),
+    (
+        r"'(WeightNorm|SpectralNorm)' object has no attribute '__name__'",
+        "TorchScript cannot compile this layer's `{0}` hook",
+        "Remove the hook before scripting.",
+    ),
     (r"Python builtin <|builtin cannot be used as a value", "TorchScript cannot call {callee}", _OTHERWISE),
     (
         r"has no attribute '(\w+)' \(This attribute exists on the Python module",
@@ -91,17 +97,18 @@ def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
 
 
 def _words(refusal: Refusal, spot: Spot) -> tuple[str, str]:
-    reason, short = refusal.reason or "", spot.short(spot.node)
-    code = quote(short) if short else "this"
+    reason, text = refusal.reason or "", spot.source.slice(spot.range)
+    code = quote(text) if len(text) <= _LONGEST_CODE and "\n" not in text else "this"
     callee = quote(spot.callee) if spot.callee else code
-    plain = one_line(re.sub(r"__torch__\.(\w+\.)*", "", reason)).rstrip(":")
+    # An error about a call starts with the signature of what is called.
+    noise = r"\A[\w:]+\(.*\) -> .*\n|__torch__\.(\w+\.)*| \(of Python compilation unit at: \w+\)| \(inferred\)"
+    plain = one_line(re.sub(noise, "", reason)).rstrip(":")
     if inside := refusal.details.get("inside"):
+        if inside == "_forward_unimplemented":
+            return "TorchScript cannot call a module that has no `forward`", "Name the method `forward`."
         what = f"the library code behind {callee}" if spot.callee else f"the library's {quote(inside)}"
         return f"TorchScript cannot compile {what}: {plain}", _OTHERWISE
     for pattern, message, hint in _WORDS:
         if match := re.search(pattern, reason):
             return message.format(*match.groups(), code=code, callee=callee), hint
-    # An error about a call starts with the signature of what is called.
-    if " -> " in plain and "\n" in reason:
-        plain = one_line(reason.partition("\n")[2]).rstrip(":")
     return f"TorchScript cannot compile {code}: {plain}", _OTHERWISE

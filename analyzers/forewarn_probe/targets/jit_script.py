@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import os
+import time
 from typing import Any
 
 from torch import nn
@@ -23,15 +24,27 @@ from forewarn_probe.targets.jit_script_errors import Failure, read
 from forewarn_probe.targets.jit_script_omissions import Omissions
 
 _OURS = os.path.dirname(forewarn_probe.__file__)
-# Each round compiles the whole model, so a large one gets few.
-_FEWEST_ROUNDS, _MOST_ROUNDS, _MODULES_IN_ALL = 3, 40, 1500
+# Each round compiles the whole model. The first gives the verdict, and the others must not cost it by a timeout.
+_MOST_ROUNDS, _MOST_SECONDS = 40, 8
 
 
 def ask(example: Example, options: Options) -> Answer:
     model = example.model
+    if span := next(filter(None, map(_partly_scripted, {type(each) for each in model.modules()})), None):
+        return Answer(doubt=Doubt("stand-in", "", span))
     search = _Search(example, options)
     search.through(model.function if isinstance(model, wishes.Function) else model)
     return search.answer
+
+
+def _partly_scripted(cls: type) -> Span | None:
+    """A `ScriptModule` is loaded as a plain module. The real one leaves a `forward` with no decorator to Python."""
+    path, _, line = layers.user_classes.get(cls, ":0").rpartition(":")
+    node = syntax.node_at(Span(path, int(line)))
+    if isinstance(node, ast.ClassDef) and "ScriptModule" in map(syntax.name_of, node.bases):
+        plain = (each for each in node.body if isinstance(each, ast.FunctionDef) and not each.decorator_list)
+        return next((Span(path, each.lineno) for each in plain if each.name == "forward"), None)
+    return None
 
 
 class _Search:
@@ -41,12 +54,12 @@ class _Search:
         self.answer = Answer()
         self.omissions = Omissions()
         self.compiler = Compiler(example.model, self.omissions.apply, materialise.globals_of(example.model))
-        size = sum(1 for _ in example.model.modules())
-        self.rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, _MODULES_IN_ALL // size))
+        self.rounds = _MOST_ROUNDS
+        self.deadline = time.monotonic() + _MOST_SECONDS
         self.failed = False
 
     def through(self, subject: Any) -> None:
-        while self.rounds:
+        while self.rounds and not (self.failed and time.monotonic() > self.deadline):
             self.rounds -= 1
             try:
                 return self.compiler.compile(subject)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,12 +13,14 @@ import torch
 from torch import _jit_internal, nn
 from torch.jit import _recursive, _state, frontend
 
+from forewarn_probe import originals
 from forewarn_probe.engine import layers
 from forewarn_probe.loader import materialise
 from forewarn_probe.protocol import Doubt
 
 Rewrite = Callable[[str, int, ast.FunctionDef], None]
 """Takes a file, the line at which a function's source starts, and its tree, which it may change."""
+_real_dispatched: Any = _jit_internal._try_get_dispatched_fn
 
 
 class Compiler:
@@ -35,11 +38,20 @@ class Compiler:
             self.rewrite(context.filename, _first_line(context), tree)
             return build(context, tree, *rest, **options)  # type: ignore[no-untyped-call]
 
+        def closure_on_demand(function: Any) -> _Closure:
+            return _Closure(closure(function), function, self.missing)  # type: ignore[no-untyped-call]
+
+        hooks = [
+            (frontend, "build_def", build_rewritten),
+            (_jit_internal, "get_closure", closure_on_demand),
+            (_jit_internal, "_try_get_dispatched_fn", _dispatched),
+        ]
+        # Loading makes a `__call__` into `forward`, which the real class lacks.
+        kinds = {base for each in self.model.modules() for base in type(each).__mro__ if base in layers.user_classes}
+        renamed = [kind for kind in kinds if getattr(vars(kind).get("forward"), "__name__", "") == "__call__"]
+        lacking = [(kind, "forward", nn.Module.forward) for kind in renamed]
         with ExitStack() as stack:
-            stack.enter_context(_replaced(frontend, "build_def", build_rewritten))
-            stack.enter_context(
-                _replaced(_jit_internal, "get_closure", lambda fn: _Closure(closure(fn), fn, self.missing))  # type: ignore[no-untyped-call]
-            )
+            stack.enter_context(originals.swapped([*originals.replaced(), *hooks, *lacking]))
             stack.enter_context(_unmarked(self.model))
             stack.callback(_forget)
             names = _jit_internal.createResolutionCallbackForClassMethods(subject) if inspect.isclass(subject) else None
@@ -64,14 +76,12 @@ class _Closure(dict[str, Any]):
         return super().__contains__(name)
 
 
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    real = getattr(owner, name)
-    setattr(owner, name, value)
+def _dispatched(function: Any) -> Any:
+    """At a NumPy ufunc the compiler raises a TypeError with no place. It refuses a builtin too, but says where."""
     try:
-        yield
-    finally:
-        setattr(owner, name, real)
+        return _real_dispatched(function)
+    except TypeError:
+        return {"if_true": os.getcwd, "if_false": os.getcwd, "index": 99, "arg_name": "", "default": False}
 
 
 @contextmanager
@@ -92,9 +102,9 @@ def _unmarked(model: nn.Module) -> Iterator[None]:
 
 def _forget() -> None:
     """Drop what was compiled in part, or with statements left out. Torch's plain layers are kept, to save time."""
-    store = _recursive.concrete_type_store
+    store: Any = _recursive.concrete_type_store
     for kind, types in store.type_store.items():
         plain = kind.__module__.startswith("torch.")
         types[:] = [each for each in types if plain and each in store.methods_compiled and not each.get_modules()]
     _state._jit_caching_layer.clear()
-    _state._clear_class_state()  # type: ignore[no-untyped-call]
+    _state._clear_class_state()

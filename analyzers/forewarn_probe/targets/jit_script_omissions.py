@@ -61,7 +61,7 @@ class Omissions:
     def may_explain(self, failure: Failure) -> bool:
         """Whether the error might not be there if the earlier ones were mended."""
         if failure.holds_for_any_types and failure.stack:
-            return False
+            return self._mistakes_a_variable(failure)
         function, statement, around = self._locate(failure.stack[0].span) if failure.stack else (None, None, [])
         if not function or not statement or not is_user_file(function.path) or "redefine" in failure.message:
             return True
@@ -72,6 +72,17 @@ class Omissions:
         # A test that is left out may have narrowed an Optional, or kept a branch from being compiled.
         tests = [each.test for each in around if isinstance(each, ast.If)]
         return any(_is_unsure(each, function.node, unsure, changed) for each in (statement, *tests))
+
+    def _mistakes_a_variable(self, failure: Failure) -> bool:
+        """A variable that is no longer set is looked for among the globals, and may be found there."""
+        own = next((frame for frame in failure.stack if is_user_file(frame.span.path)), None)
+        if own is None:
+            return failure.stack[0].function != "forward"
+        function, _, around = self._locate(own.span)
+        node = around[0] if around else None
+        while isinstance(node, (ast.Call, ast.Attribute)):
+            node = node.func if isinstance(node, ast.Call) else node.value
+        return bool(function and isinstance(node, ast.Name) and node.id in _unsure_names(function, self._changed()))
 
     def parameter_blamed(self, failure: Failure) -> dict[str, object] | None:
         """The parameter that was taken for a tensor, for want of an annotation, and what the call passes."""

@@ -56,7 +56,7 @@ def ask(example: Example, options: Options) -> Answer:
 def _trace(bound: Bound, inputs: tuple[Any, ...], reads: Reads, strict: bool) -> None:
     with reads.watching():
         # The check would compare values, which are stand-ins.
-        torch.jit.trace(bound, inputs, check_trace=False, strict=strict)  # type: ignore[no-untyped-call]
+        torch.jit.trace(bound, inputs, check_trace=False, strict=strict)
 
 
 def _failed(error: BaseException, example: Example, options: Options, missing: dict[str, Doubt]) -> Answer:

@@ -31,7 +31,7 @@ def span_of(path: str, node: ast.AST) -> Span:
 def node_at(span: Span) -> ast.AST | None:
     """The smallest node that covers the span. Without columns, the statement on that line."""
     start, end = (span.line, span.column or 0), (span.end_line or span.line, span.end_column or 0)
-    found = None
+    found: ast.AST | None = None
     for node in _parents(span.path):
         if isinstance(node, _Placed) and node.lineno <= span.line <= (last := node.end_lineno or 0):
             if span.column is None:
