@@ -87,6 +87,20 @@ def test_a_decorated_function_needs_no_example(project):
     )
 
 
+def test_an_error_with_an_empty_range_takes_its_line(project):
+    project.check(
+        """
+        class Net(nn.Module):
+            def forward(self, x):
+                axes = [i for i in range(x.dim()) if i != 1]
+        #       ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ script-error
+                return x.sum(axes)
+
+        torch.jit.script(Net())
+        """
+    )
+
+
 PROGRAMS = {
     "a name in a type comment": (net("# type: (T) -> T\nreturn x", top="from torch import Tensor as T"), True),
     "an annotated variable": (net("all: Stack = []\nall.append(x)\nreturn all", top="import typing\nStack = typing.List[torch.Tensor]"), True),

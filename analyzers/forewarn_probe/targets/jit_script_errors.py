@@ -13,7 +13,7 @@ from torch import nn
 from forewarn_probe.protocol import Frame, Span
 from forewarn_probe.targets import syntax
 
-_PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:.*\n)*?.*<--- HERE)', re.MULTILINE)
+_PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:(?! *File ").*\n)*?.*<--- HERE)?', re.MULTILINE)
 _UNDERLINE = re.compile(r"^([ \t]*)(~*)( <--- HERE)?$")
 _ANY_TYPES = re.compile(
     r"Python builtin|builtin cannot be used as a value|Unknown builtin op|cannot be used as a value"
@@ -40,7 +40,7 @@ def read(error: Exception) -> Failure:
     is_syntax = isinstance(error, torch.jit.frontend.FrontendError)
     message = re.split(r"""^ *File "|^'\S+' is being compiled since""", text, maxsplit=1, flags=re.MULTILINE)[0]
     message = message.replace("The original call is:", "").strip().rstrip(":").strip()
-    stack = [frame for match in _PLACE.finditer(text) if (frame := _frame(match[1], int(match[2]), match[3]))]
+    stack = [_frame(match[1], int(match[2]), match[3] or "") for match in _PLACE.finditer(text)]
     if (parameter := re.search(r'default value of type .* on parameter "(\w+)"', message)) and stack:
         stack[0] = _at_parameter(stack[0], parameter[1])
     holders = [frame.f_locals.get("nn_module") for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -48,10 +48,10 @@ def read(error: Exception) -> Failure:
     return Failure(message[:4000] or type(error).__name__, stack, is_syntax, module)
 
 
-def _frame(path: str, line: int, excerpt: str) -> Frame | None:
+def _frame(path: str, line: int, excerpt: str) -> Frame:
     marks = [mark for mark in map(_UNDERLINE.match, excerpt.split("\n")) if mark and (mark[2] or mark[3])]
-    if not marks:
-        return None
+    if not marks:  # An empty range is not underlined.
+        return Frame(Span(path, line), "<unknown>")
     first, last = marks[0], marks[-1]
     start = len(first[1])
     # The compiler's ends are rough: they may stop within the node, or run on past it.
