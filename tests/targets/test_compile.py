@@ -128,6 +128,25 @@ def test_a_compiled_function(project):
     )
 
 
+def test_a_model_that_dynamo_skips_is_not_passed(project):
+    project.check(
+        """
+        class Net(nn.Module):
+        #     ^^^ not-checked
+            def forward(self, x):
+                return x + x.sum().item()
+
+        def off(*_):
+            torch._dynamo.config.disable = True
+
+        net = Net()
+        net.register_forward_pre_hook(off)
+        net(torch.rand(3))
+        """,
+        targets=["compile"],
+    )
+
+
 BODIES = [
     "x.relu()",
     "x[x > 0.5]",

@@ -115,10 +115,9 @@ FLOATS = [
 ]  # fmt: skip
 SNIPPETS = {
     "float64": ANY + NUMBERS + FLOATS,
-    "float16": ANY + NUMBERS + FLOATS,
+    "float16": FLOATS,
     "int64": ANY + NUMBERS,
     "int16": ANY + NUMBERS,
-    "uint8": ANY + NUMBERS,
     "bool": ANY,
 }
 

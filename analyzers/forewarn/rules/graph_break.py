@@ -61,7 +61,7 @@ _REASONS = (
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
     details = refusal.details
     text = f"{details['category']} {details['context']}"
-    subject = "this" if details["within"] else spot.subject()
+    subject = "the code there" if details["within"] else spot.subject()
     reason, hint = next(
         ((words.format(subject=subject), hint) for pattern, words, hint in _REASONS if re.search(pattern, text)),
         (one_line((refusal.reason or "").partition(". ")[0]), "Write it with tensor ops, or move it out."),

@@ -22,4 +22,5 @@ def findings(verdicts: list[Verdict], files: Files) -> Iterator[tuple[Verdict, R
 
 
 def site_of(verdict: Verdict, refusal: Refusal) -> object:
-    return verdict.target, verdict.asked, verdict.opset, refusal.kind, refusal.op, refusal.stack[0].span
+    options = verdict.opset, refusal.details.get("fullgraph")
+    return verdict.target, verdict.asked, options, refusal.kind, refusal.op, refusal.stack[0].span

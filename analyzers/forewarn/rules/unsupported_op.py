@@ -22,7 +22,7 @@ from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unsupported-op"
 KIND = "op"
-_BACKENDS = {"onnx": "the ONNX exporter", "onnx-legacy": "the legacy ONNX exporter"}
+_BACKENDS = {"onnx": "the ONNX exporter", "onnx-legacy": "the legacy ONNX exporter", "onnxruntime": "the ONNX exporter"}
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:

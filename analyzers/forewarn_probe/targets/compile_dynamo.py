@@ -65,11 +65,16 @@ def run(
         *_without_a_gpu(dynamo),
     ]
     config = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True} if scalars else {}
+    frames = dynamo.utils.counters["frames"]
+    before = frames["total"]
     with swapped(hooks), _imported_names(), dynamo.config.patch(config):
         try:
             compiled(*args, **kwargs)
         except (dynamo.exc.Unsupported, dynamo.exc.UserError) as error:
             note(error)
+    # With `fullgraph`, Dynamo says so itself.
+    if not settings["fullgraph"] and frames["total"] == before:
+        raise RuntimeError("Dynamo traced nothing")
 
 
 @contextmanager

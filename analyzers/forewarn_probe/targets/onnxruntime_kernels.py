@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import onnx
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import onnxscript.optimizer
 from onnx import helper
 from onnxscript import ir
