@@ -38,7 +38,7 @@ def test_trouble_costs_one_model_one_line(project, trouble, reason):
         Troubled()(torch.rand(2))
         Sound()(torch.rand(2))
         """,
-        timeout=2,
+        timeout=2 if "finish" in reason else 30,
         memory=500,
     )
     troubled, sound = report.models

@@ -177,3 +177,19 @@ def test_a_model_that_defines_call_in_place_of_forward(project):
         Net()(torch.rand(2))
     """)
     assert statuses(report) == {"Net": ("checked", "call-site")}
+
+
+def test_nested_tensors_make_no_error(project):
+    project.write(
+        "model.py",
+        """
+        class Net(nn.Module):
+            def forward(self, x):
+                x = torch.nested.nested_tensor([x, x[:3]], layout=torch.jagged).transpose(1, 2)
+                return F.scaled_dot_product_attention(x, x, x)
+
+        Net()(torch.rand(5, 2, 8))
+        """,
+    )
+    exec(project.texts["model.py"], {})
+    assert {each.code for each in project.outcome(targets=[]).files[0].diagnostics} <= {"not-checked"}

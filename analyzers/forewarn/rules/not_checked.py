@@ -60,6 +60,7 @@ _KINDS = {
     ),
     "hub": ("it loads {code} from `torch.hub`, which a check never does", "Import the model's code instead."),
     "values": ("it raised after reading values that only real weights can give", _SMALLER),
+    "nested": ("it uses nested tensors, which cannot be run without weights", "Give its parts examples of their own."),
     "too-large": ("{code} needs real values, and the tensor is too large to compute", _SMALLER),
     "timeout": ("it did not finish {text}", "Look for an endless loop, or raise `timeout`."),
     "memory": ("it ran out of memory", "Give it a smaller example, or raise `memory`."),

@@ -11,7 +11,7 @@ from torch import nn
 from forewarn_probe import channel, doubts, guard
 from forewarn_probe.engine import calls, independence, layers, recovery
 from forewarn_probe.engine.clashes import Scene, diagnose
-from forewarn_probe.engine.record import failed_call, recorder
+from forewarn_probe.engine.record import failed_call, leaves, recorder
 from forewarn_probe.places import numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 from forewarn_probe.stand_ins import excuses
@@ -97,6 +97,8 @@ def excuse(error: BaseException) -> Doubt | None:
         if isinstance(link, FileNotFoundError):
             return Doubt("file", str(link.filename or link), span)
         link = link.__cause__ or link.__context__
+    if (call := failed_call(error)) and any(each.is_nested for each in leaves(list(call[1:]), torch.Tensor)):
+        return Doubt("nested", "", span)  # Under any dispatch mode, torch takes paths that these do not support.
     if isinstance(error, SystemExit):
         return Doubt("exit", "", span)
     if isinstance(error, MemoryError):

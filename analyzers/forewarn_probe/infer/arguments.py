@@ -208,7 +208,7 @@ def guess(name: str, annotation: str, usage: Usage) -> Slot:
     if kind.startswith("float"):
         return with_options("1.0", "0.1")
     fixed = [str(number) for number in usage.numbers[:3] if number > 0]
-    return with_options("{n}", *fixed, "[{n}, {n}]", "None", "nn.Identity()", CONFIG)
+    return with_options("{n}", *fixed, "({n}, {n})", "None", "nn.Identity()", CONFIG)
 
 
 def _module_options(name: str, kind: str, usage: Usage) -> tuple[str, ...]:
