@@ -10,6 +10,8 @@ import sys
 import environment
 
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+# A file's tests share a warm probe or an editor, so they stay on one worker.
+IN_PARALLEL = ["--numprocesses", "2", "--dist", "loadfile", "--durations", "10"]
 
 if __name__ == "__main__":
     environment.set_up(torch=True, dev=True)
@@ -26,4 +28,4 @@ if __name__ == "__main__":
     # As if activated, so that the tests find this `forewarn` and this torch, whatever else is active.
     os.environ["VIRTUAL_ENV"] = str(environment.VENV)
     os.environ["PATH"] = os.pathsep.join([str(environment.program("python").parent), *os.get_exec_path()])
-    environment.hand_over(environment.program("python"), "-m", "pytest", *arguments)
+    environment.hand_over(environment.program("python"), "-m", "pytest", *(arguments or IN_PARALLEL))

@@ -26,7 +26,11 @@ def merge_diagnostics(diagnostics: Iterable[Diagnostic], add_up: bool) -> list[D
         key = new.code, new.op, new.range, new.message if new.code == "not-checked" else None
         if old := merged.get(key):
             graver = min(old, new, key=lambda each: (_SEVERITIES.index(each.severity), not each.fixes))
-            count = old.count + new.count if add_up and old.targets == new.targets else max(old.count, new.count)
+            count = (
+                old.count + new.count
+                if add_up and old.targets == new.targets and new.code != "not-checked"
+                else max(old.count, new.count)
+            )
             new = replace(graver, count=count, targets=sorted({*old.targets, *new.targets}))
         merged[key] = new
     return sorted(merged.values(), key=lambda each: (each.range, each.code, each.op or "", each.message))

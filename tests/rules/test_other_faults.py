@@ -91,7 +91,8 @@ def test_a_constructor_that_refuses_its_arguments(project):
 
 
 def test_code_for_a_gpu_is_no_fault(project):
-    report = project.check("""
+    report = project.check(
+        """
         class Net(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -106,7 +107,10 @@ def test_code_for_a_gpu_is_no_fault(project):
 
         net = torch.compile(Net().cuda())
         net(torch.rand(64, 512).cuda())
-    """)
+    """,
+        targets=[],
+    )
+    assert [each.code for each in project.outcome().files[0].diagnostics] == ["not-checked"]
     assert statuses(report) == {"Net": ("checked", "call-site")}
 
 

@@ -47,6 +47,8 @@ def ask(example: calls.Example, options: Options) -> Answer:
     for each in breaks:
         if _NO_GPU.search(each.message) or any(frame.filename.startswith(_PROBE) for frame in each.traced[:1]):
             doubt = doubt or Doubt("backend", f"a stand-in that it cannot trace: {each.message}")
+        elif any(map(_asks_for_gpu, _stack(each)[:1])):
+            doubt = Doubt("hardware", "the code asks whether a tensor is on a GPU", _stack(each)[0].span)
         elif not refusals or any(places.is_user_file(frame.filename) for frame in each.traced):
             # A break with no frame of the user's is met again, inside the library whose call broke before.
             stack = _stack(each) or _entry(example)
@@ -55,6 +57,12 @@ def ask(example: calls.Example, options: Options) -> Answer:
             else:
                 doubt = doubt or Doubt("backend", each.message)
     return Answer(refusals=list(refusals.values()), doubt=doubt)
+
+
+def _asks_for_gpu(frame: Frame) -> bool:
+    """Dynamo sees the tensors on the CPU, so what happens at such a test is not what would happen on a GPU."""
+    line = places.sources[frame.span.path].split("\n")[frame.span.line - 1]
+    return re.search(r"\.is_cuda\b|\.device\.type\b", line) is not None
 
 
 def _refusal(found: Break, stack: list[Frame], whole: bool) -> Refusal:
