@@ -13,13 +13,13 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._python_dispatch import _disable_current_modes
 
-from forewarn_probe import doubts
-from forewarn_probe.engine import calls, faults
+from forewarn_probe import doubts, originals
+from forewarn_probe.engine import calls, faults, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
-from forewarn_probe.protocol import Doubt, Frame, Refusal
+from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options, capture_origins, capture_sizes
 from forewarn_probe.targets.tracing import _entry
 
@@ -34,14 +34,11 @@ _OF_THE_CALL = re.compile(r"pytree|dynamic_shapes|Constraints violated|user-spec
 @contextmanager
 def outside_engine() -> Iterator[None]:
     """Plain torch, as the user's own export would find it."""
-    wrapped = nn.Module.__call__, nn.Module.__init__
-    nn.Module.__call__, nn.Module.__init__ = calls._call, calls._build  # type: ignore[method-assign]
-    try:
-        with _pop_mode_temporarily() if torch._C._len_torch_function_stack() else nullcontext():
-            with _disable_current_modes():
-                yield
-    finally:
-        nn.Module.__call__, nn.Module.__init__ = wrapped  # type: ignore[method-assign]
+    # `torch.cond` needs the real `torch.compile`. The user's code is still told of a GPU.
+    plain = [member for member in originals.replaced() if member[0] in (torch, nn.Module, nn.Parameter)]
+    functions = _pop_mode_temporarily() if torch._C._len_torch_function_stack() else nullcontext()
+    with functions, _disable_current_modes(), originals.swapped(plain):
+        yield
 
 
 class _OnTheCpu(TorchFunctionMode):
@@ -73,15 +70,15 @@ def attempt(example: Example, options: Options, export: Export, strict: bool = F
     missing = materialise.globals_of(example.model)
     args, kwargs = calls.copied(example.args), calls.copied(example.kwargs)
     sizes = capture_sizes.Watch()
+    mode = nullcontext() if strict else _OnTheCpu()
     try:
-        with outside_engine(), _as_deployed(example.model, options), capture_origins.marking(), sizes.watching():
-            with nullcontext() if strict else _OnTheCpu():
-                return export(args, kwargs)
+        with outside_engine(), _as_deployed(example.model, options), capture_origins.marking(), sizes.watching(), mode:
+            return export(args, kwargs)
     except BaseException as error:
         lacking = list(missing.values()) if strict else []
         if doubt := next(filter(None, [faults.excuse(error), *doubts.current(), *lacking]), None):
             return Answer(doubt=doubt)
-        return _explain(error, sizes, [options.call] if options.call else _entry(example.model))
+        return _explain(error, sizes, example, options)
 
 
 @contextmanager
@@ -97,13 +94,15 @@ def _as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
             module.training = training
 
 
-def _explain(error: BaseException, sizes: capture_sizes.Watch, entry: list[Frame]) -> Answer:
+def _explain(error: BaseException, sizes: capture_sizes.Watch, example: Example, options: Options) -> Answer:
+    entry = [options.call] if options.call else _entry(example.model)
     text = f"{type(error).__name__}: {error}"
     stack = [place.frame() for _, place in raised_in(error)]
     if not stack and (pinned := sizes.refusals(text, entry)):
         return Answer(refusals=pinned)
     stack = stack or capture_origins.frames_in(text.partition("from user code:")[2])
-    if not stack and not _OF_THE_CALL.search(text):
+    own_inputs = any(wish.example is example and wish.call == options.call for wish in wishes.made)
+    if not stack and not (own_inputs and _OF_THE_CALL.search(text)):
         return Answer(doubt=Doubt("backend", faults.summary(error)))
     cause = "value" if _ON_VALUES.search(text) else "numpy" if _OUTSIDE_TORCH.search(text) else "raised"
     reason = str(error).strip().partition("\n")[0] or type(error).__name__

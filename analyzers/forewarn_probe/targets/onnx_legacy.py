@@ -43,8 +43,9 @@ def ask(example: Example, options: Options) -> Answer:
         doubt = None
         with _disable_current_modes(), torch._C.DisableTorchFunction(), _passing_over(failures, origins):
             named = exporter._get_named_param_dict(graph, parameters)
+            real = {name: value for name, value in named.items() if not is_hollow(value)}
             try:
-                exporter._optimize_graph(graph, _ONNX, params_dict={k: v for k, v in named.items() if not is_hollow(v)})
+                exporter._optimize_graph(graph, _ONNX, params_dict=real, **_dynamic(bound, options.given))
             except Exception as error:
                 doubt = None if failures else Doubt("backend", faults.summary(error))
     refusals = [
@@ -52,6 +53,14 @@ def ask(example: Example, options: Options) -> Answer:
         for (op, index), error in failures.items()
     ]
     return Answer(opset, refusals, doubt=doubt)
+
+
+def _dynamic(model: torch.nn.Module, given: dict[str, Any]) -> dict[str, Any]:
+    """Some conversions need a size that `dynamic_axes` leaves open."""
+    axes, names = dict(given.get("dynamic_axes") or {}), given.get("input_names")
+    # It also names the axes that are given as a list.
+    exporter._validate_dynamic_axes(axes, model, names, given.get("output_names"))
+    return {"dynamic_axes": axes, "input_names": names}
 
 
 @contextmanager

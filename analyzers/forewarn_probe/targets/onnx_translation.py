@@ -17,7 +17,6 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.onnx import _constants as defaults
-from torch.onnx._internal._lazy_import import onnxscript_apis
 from torch.onnx._internal.exporter import _constants, _core, _dynamic_shapes, _errors, _flags, _registration
 from torch.onnx._internal.exporter._capture_strategies import CAPTURE_STRATEGIES
 from torch.onnx._internal.exporter._core import _exported_program_to_onnx_program, _prepare_exported_program_for_export
@@ -75,7 +74,7 @@ def export(example: Example, options: Options) -> OnnxModel | Answer:
         sources = {
             value.name: node.meta["node"] for node in model.graph if "node" in node.meta for value in node.outputs
         }
-        model = onnxscript_apis.convert_version(model, opset)
+        model = core.onnxscript_apis.convert_version(model, opset)
     return OnnxModel(model, model.opset_imports.get("", opset), sources)
 
 
