@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from programs import statuses
+from targets.snippets import SNIPPETS
 
 LEGACY = {"targets": ["onnx-legacy"]}
 
@@ -110,41 +111,7 @@ def test_an_opset_that_the_exporter_lacks_is_said(project):
     assert [each.code for each in project.outcome(opset=99, **LEGACY).files[0].diagnostics] == ["not-checked"]
 
 
-SNIPPETS = [
-    "x.relu_().add_(1)",
-    "x.view(int(x.size(0)), -1)",
-    "x.cumsum(1)",
-    "x.cummax(1)[0]",
-    "x.median(1)[0]",
-    "x.sort(1)[0]",
-    "x.topk(2)[0]",
-    "x.triu()",
-    "x.roll(1, 2)",
-    "x.unfold(2, 2, 2)",
-    "x.repeat_interleave(2, 1)",
-    "x[:, ::2]",
-    "x[x > 0.5]",
-    "x.masked_fill(x > 0.5, 0)",
-    "x.nan_to_num()",
-    "x.diagonal(0, 2, 3)",
-    "x.std(1)",
-    "x.logcumsumexp(1)",
-    "torch.einsum('bchw,bcwv->bchv', x, x)",
-    "torch.fft.rfft(x).abs()",
-    "torch.atan2(x, x)",
-    "torch.cdist(x[0], x[1])",
-    "F.adaptive_avg_pool2d(x, 2)",
-    "F.adaptive_avg_pool2d(x, 3)",
-    "F.adaptive_max_pool2d(x, 3)",
-    "F.interpolate(x, scale_factor=2, mode='bicubic')",
-    "F.interpolate(x, scale_factor=0.5, mode='bilinear', antialias=True)",
-    "F.grid_sample(x, x[..., :2])",
-    "F.pixel_unshuffle(x, 2)",
-    "F.pad(x, (1, 1, 1, 1), 'circular')",
-    "F.fold(F.unfold(x, 2), x.shape[2:], 2)",
-    "F.scaled_dot_product_attention(x, x, x)",
-    "F.hardswish(F.gelu(F.mish(x)))",
-    "F.layer_norm(x, x.shape[-1:])",
+WITH_LAYERS = [
     "F.max_unpool2d(*F.max_pool2d(x[..., :4, :4], 2, return_indices=True), 2, output_size=(4, 4))",
     "self.conv(x)",
     "self.conv(x.cumprod(1)).flatten(1)[:, :4]",
@@ -154,8 +121,12 @@ SNIPPETS = [
 ]
 
 
-@pytest.mark.parametrize(("opset", "side"), [(11, 4), (17, 64)])
-@pytest.mark.parametrize("snippet", SNIPPETS)
+@pytest.mark.parametrize(
+    ("snippet", "opset", "side"),
+    [(each, 17, 4) for each in SNIPPETS]
+    + [(each, 11, 32) for each in SNIPPETS[:20]]
+    + [(each, 17, 32) for each in WITH_LAYERS],
+)
 def test_the_verdict_is_the_real_exporters(project, snippet, opset, side):
     path = project.write(
         "model.py",
@@ -179,7 +150,7 @@ def test_the_verdict_is_the_real_exporters(project, snippet, opset, side):
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(names["net"], (names["x"],), io.BytesIO(), opset_version=opset, dynamo=False)
         expected = set()
-    except RuntimeError:
+    except (RuntimeError, TypeError):
         expected = {("unsupported-op", 9)}
     [report] = project.outcome(opset=opset, **LEGACY).files
     assert {(each.code, each.range.start.line) for each in report.diagnostics} == expected

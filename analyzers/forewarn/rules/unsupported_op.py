@@ -22,6 +22,8 @@ from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unsupported-op"
 KIND = "op"
+# Torch turns these into other ops, which it picks by the size of the input.
+_DECOMPOSED_BY_SIZE = ("cdist", "adaptive_")
 _BACKENDS = {"onnx": "the ONNX exporter", "onnx-legacy": "the legacy ONNX exporter", "onnxruntime": "the ONNX exporter"}
 
 
@@ -33,7 +35,8 @@ def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
 
 
 def _may_be_the_guess(verdict: Verdict, refusal: Refusal) -> bool:
-    return verdict.guessed and refusal.reason is not None and refusal.since is None
+    by_size = refusal.reason is not None or any(name in (refusal.op or "") for name in _DECOMPOSED_BY_SIZE)
+    return verdict.guessed and by_size and refusal.since is None
 
 
 def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:

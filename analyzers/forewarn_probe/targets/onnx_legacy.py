@@ -91,11 +91,15 @@ def _passing_over(failures: dict[tuple[str, int | None], Exception], origins: Or
             # None keeps the node as it is, with the types that the trace saw.
             return None
 
-    exporter._run_symbolic_function = convert_or_record
+    # Older versions call it through the package.
+    homes = [home for home in (exporter, torch.onnx) if vars(home).get("_run_symbolic_function") is convert]
+    for home in homes:
+        vars(home)["_run_symbolic_function"] = convert_or_record
     try:
         yield
     finally:
-        exporter._run_symbolic_function = convert
+        for home in homes:
+            vars(home)["_run_symbolic_function"] = convert
 
 
 def _reason(error: Exception) -> tuple[str | None, int | None]:
