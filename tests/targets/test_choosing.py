@@ -63,3 +63,14 @@ def test_a_rewrite_is_offered_only_if_it_exports_and_gives_equal_values(project,
     returned = [apply(text, fix.edits).split("return ")[1].partition("\n")[0] for fix in finding.fixes]
     assert returned == ([rewritten] if rewritten else [])
     assert not any(fix.safe for fix in finding.fixes)
+
+
+def test_a_compiled_function_that_only_a_script_calls(project):
+    project.check("""
+        @torch.compile(fullgraph=True)
+        def flip(x):
+            return x if x.sum() > 0 else -x
+            #           ^^^^^^^^^^^ graph-break
+
+        flip(torch.rand(3))
+    """)

@@ -16,7 +16,7 @@ from forewarn_probe.loader.configs import INSTANTIATE
 from forewarn_probe.loader.effects import Function, dotted, is_aside, last_name, own_nodes, root_of
 from forewarn_probe.loader.imports import Import
 from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, View
-from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS
+from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, RUNS_WHOLE
 from forewarn_probe.stand_ins.launches import TRAINERS
 
 _FACTORIES = (
@@ -65,7 +65,12 @@ _leads: dict[int, bool] = {}
 def source_of(function: object) -> Source | None:
     """The text of a function of the user's that can be run in slices."""
     code = getattr(inspect.unwrap(function), "__code__", None) if isinstance(function, FunctionType) else None
-    if code is None or code.co_freevars or code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
+    if (
+        code is None
+        or hasattr(function, RUNS_WHOLE)
+        or code.co_freevars
+        or code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
+    ):
         return None
     return definitions.get((code.co_filename, code.co_firstlineno))
 
@@ -178,6 +183,8 @@ def is_safe(call: ast.Call, view: View) -> bool:
     value = defined(call.func, view)
     if value is UNBOUND:
         return len(parts) == 1 or (is_live(parts[0], view) and not is_aside(call))
+    if isinstance(value, FunctionType) and hasattr(value, RUNS_WHOLE):
+        return True
     source = source_of(getattr(value, "__func__", value))
     return (
         is_plain(source.node) and not is_aside(call) if source else leads_to_model(call.func, view) or _is_record(value)

@@ -15,6 +15,8 @@ from forewarn_probe.engine import calls, wishes
 from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import packages
 
+RUNS_WHOLE = "_forewarn_whole"
+"""Marks a compiled function. Run in slices, it would give its target no example."""
 NEEDLESS = {"f", "verbose", "artifacts_dir", "col_names", "device"}
 """Arguments that do not bear on the verdict."""
 
@@ -112,6 +114,7 @@ def _compile(model: Any = None, **options: Any) -> Any:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs) if wish.example else _run(model, args, kwargs, wish)
 
+    vars(compiled)[RUNS_WHOLE] = True
     return compiled
 
 
