@@ -9,6 +9,7 @@ from forewarn_probe import channel
 from forewarn_probe.engine import faults
 from forewarn_probe.loader import relevance
 from forewarn_probe.loader.blocks import Block
+from forewarn_probe.loader.effects import first_line
 from forewarn_probe.loader.scope import Timeline
 from forewarn_probe.loader.step import Context, Step
 from forewarn_probe.protocol import Comment, Doubt, Ran, Span, Unchecked
@@ -50,8 +51,7 @@ def _credit_function(step: Step) -> None:
     call = getattr(step.node, "value", None)
     source = relevance.source_of(relevance.defined(call.func, step.view)) if isinstance(call, ast.Call) else None
     if source:
-        line = min([source.node.lineno, *(each.lineno for each in source.node.decorator_list)])
-        channel.emit(Ran(f"{source.scope.path}:{line}", "comment", [], kind="function"))
+        channel.emit(Ran(f"{source.scope.path}:{first_line(source.node)}", "comment", [], kind="function"))
 
 
 def _move(node: Any, comment: Comment) -> None:

@@ -99,6 +99,11 @@ def is_aside(call: ast.Call) -> bool:
     return name == "log" or name.startswith(_ASIDE)
 
 
+def first_line(definition: ast.FunctionDef) -> int:
+    """As its code object counts: from the first decorator."""
+    return min([definition.lineno, *(each.lineno for each in definition.decorator_list)])
+
+
 def bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 

@@ -17,7 +17,7 @@ from torch import nn
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults
 from forewarn_probe.loader import relevance
-from forewarn_probe.loader.effects import dotted, is_aside, last_name, root_of, sure_calls
+from forewarn_probe.loader.effects import dotted, first_line, is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
 from forewarn_probe.loader.texts import changes_argument, changes_receiver
@@ -66,8 +66,7 @@ class Definition(Step):
 
     def execute(self) -> None:
         if isinstance(self.node, ast.FunctionDef):
-            first = min([self.node.lineno, *(node.lineno for node in self.node.decorator_list)])
-            relevance.definitions[self.scope.path, first] = relevance.Source(self.node, self.scope)
+            relevance.definitions[self.scope.path, first_line(self.node)] = relevance.Source(self.node, self.scope)
         # An annotation is not worth an import, and may name a package that is missing.
         has_fields = isinstance(self.node, ast.ClassDef) and any(
             isinstance(each, ast.AnnAssign) for each in self.node.body

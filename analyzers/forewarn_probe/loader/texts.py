@@ -7,7 +7,7 @@ import functools
 import inspect
 from typing import Any
 
-from forewarn_probe.loader.effects import effects_of
+from forewarn_probe.loader.effects import effects_of, first_line
 from forewarn_probe.places import is_user_file, sources
 
 
@@ -34,7 +34,7 @@ def node_of(function: Any) -> ast.FunctionDef | None:
 @functools.cache
 def _functions(path: str) -> dict[int, ast.FunctionDef]:
     found = [node for node in ast.walk(_tree(path)) if isinstance(node, ast.FunctionDef)]
-    return {min([node.lineno, *(each.lineno for each in node.decorator_list)]): node for node in found}
+    return {first_line(node): node for node in found}
 
 
 def changes_argument(callee: Any, call: ast.Call, variable: str) -> bool:
