@@ -28,6 +28,8 @@ class Facts:
     layers: dict[str, LayerTable] = field(default_factory=dict)
     """Those of each model's first run, where the plan asks for them."""
     shapes: ShapesDone | None = None
+    early: bool = False
+    """Whether the run is still under way, so that a model which has not run may yet do so."""
 
     def add(self, message: Message) -> None:
         match message:

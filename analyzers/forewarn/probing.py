@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from forewarn.facts import Facts
 from forewarn.runner.pool import Limits, ProbePool
-from forewarn_probe.protocol import Doubt, Plan, ShapesDone, Stopped, Unchecked, Working
+from forewarn_probe.protocol import Doubt, Fault, Plan, ShapesDone, Stopped, Unchecked, Working
 
 _MOST_STOPS = 8
 
@@ -20,7 +20,7 @@ class Prober:
     cancel: threading.Event | None
 
     def stages(self, plan: Plan) -> Iterator[Facts]:
-        """The facts when the shapes are done, and again when the targets are."""
+        """The facts at the first fault, when the shapes are done, and when the targets are."""
         confirm = True
         while True:
             facts, work, stop = Facts(), "", None
@@ -29,6 +29,8 @@ class Prober:
                     facts.add(message)
                     work = message.on if isinstance(message, Working) else work
                     stop = message if isinstance(message, Stopped) else None
+                    if isinstance(message, Fault) and facts.certain_faults == [message] and not plan.skip:
+                        yield replace(facts, early=True)
                     if isinstance(message, ShapesDone):
                         if confirm and not plan.real and message.affordable and facts.unconfirmed_faults:
                             break

@@ -38,7 +38,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
             _advised(finding, adviser.advice_on_refusal(verdict, refusal))
             for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
         ),
-        *roster.findings(),
+        *(() if facts.early else roster.findings()),
         *_unanswered(facts, roster, settings),
     ]
     by_file = {source.path: list[Finding]()}
@@ -48,7 +48,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
     reports = [
         FileReport(
             str(path),
-            roster.models if path == source.path else [],
+            roster.models if path == source.path and not facts.early else [],
             merge_diagnostics((finding.diagnostic for finding in found), add_up=True),
         )
         for path, found in by_file.items()
