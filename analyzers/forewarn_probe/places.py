@@ -66,6 +66,12 @@ def raised_in(error: BaseException) -> list[tuple[FrameType, Place]]:
     return found[::-1]
 
 
+@functools.cache
+def tree_of(path: str) -> ast.Module:
+    """For reading only: the loader, which rewrites statements, parses its own."""
+    return ast.parse(sources[path])
+
+
 def span_of(path: str, node: ast.stmt | ast.expr) -> Span:
     return Span(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 

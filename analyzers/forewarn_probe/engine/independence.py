@@ -24,7 +24,7 @@ def _is_unaffected(size: Size) -> bool:
 
 
 def _reads_a_guess(frame: Frame) -> bool:
-    span, nodes = frame.span, list(ast.walk(ast.parse(places.sources[frame.span.path])))
+    span, nodes = frame.span, list(ast.walk(places.tree_of(frame.span.path)))
     scopes = [node for node in nodes if isinstance(node, (ast.ClassDef, ast.FunctionDef))]
     scope = next((node for node in reversed(scopes) if node.lineno <= span.line <= (node.end_lineno or 0)), None)
     guessed = _spread(set(doubts.doubted_names), scope) if scope else doubts.doubted_names

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import itertools
 import os
 import re
@@ -98,7 +97,7 @@ def _frame(summary: FrameSummary) -> Frame:
     start, end = getattr(summary, "colno", None), getattr(summary, "end_colno", None)
     found = [
         (abs(first - line), node)
-        for node in ast.walk(_tree(path))
+        for node in ast.walk(places.tree_of(path))
         if isinstance(node, (ast.expr, ast.stmt)) and node.end_col_offset == end
         for first, column in _starts(node)
         if column == start
@@ -116,8 +115,3 @@ def _starts(node: ast.expr | ast.stmt) -> Iterator[tuple[int, int]]:
     named = node.func if isinstance(node, ast.Call) else node
     if isinstance(named, ast.Attribute) and named.end_lineno != named.lineno:
         yield named.end_lineno or 0, (named.end_col_offset or 0) - len(named.attr)
-
-
-@functools.cache
-def _tree(path: str) -> ast.Module:
-    return ast.parse(places.sources[path])
