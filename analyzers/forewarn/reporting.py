@@ -21,7 +21,7 @@ from forewarn.rules import capture_failed, not_checked, refusals, target_unavail
 from forewarn.rules.pages import fault_rules
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import quote
-from forewarn_probe.protocol import BUILT_TARGETS, Doubt, Fault
+from forewarn_probe.protocol import Doubt, Fault
 
 
 def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, adviser: Adviser) -> Outcome:
@@ -39,7 +39,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
             for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
         ),
         *(() if facts.early else roster.findings()),
-        *_unanswered(facts, roster, settings),
+        *_unanswered(facts, roster),
     ]
     by_file = {source.path: list[Finding]()}
     for finding in findings:
@@ -86,7 +86,7 @@ def _advised(finding: Finding, advice: Advice) -> Finding:
     return replace(finding, diagnostic=replace(finding.diagnostic, related=[*advice.causes, *kept], fixes=advice.fixes))
 
 
-def _unanswered(facts: Facts, roster: Roster, settings: Settings) -> Iterator[Finding]:
+def _unanswered(facts: Facts, roster: Roster) -> Iterator[Finding]:
     """Targets that were asked for, and gave no verdict on the ops."""
     source, files = roster.source, roster.files
     missing = {verdict.target: verdict for verdict in reversed(facts.verdicts) if verdict.asked and verdict.unavailable}
@@ -100,10 +100,6 @@ def _unanswered(facts: Facts, roster: Roster, settings: Settings) -> Iterator[Fi
             name, where = roster.name_of(verdict.model)
             what = f"{quote(name)} was not checked for {quote(verdict.target)}"
             yield not_checked.check(what, verdict.doubt, source.path, where, files, targets=(verdict.target,))
-    for target in settings.targets or ():
-        if target not in BUILT_TARGETS and roster.entries:
-            what, where = f"{quote(target)} was not checked", roster.entries[0].range
-            yield not_checked.check(what, Doubt("target", target), source.path, where, files, targets=(target,))
 
 
 def _notes(facts: Facts, roster: Roster) -> Iterator[Note]:

@@ -6,8 +6,6 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-BUILT_TARGETS = ("jit-trace", "jit-script", "export", "compile", "onnx", "onnx-legacy", "onnxruntime")
-
 _KINDS: dict[str, type[Message]] = {}
 
 
@@ -310,6 +308,18 @@ class Refusal(Message):
     kind: str = "op"
     """The `KIND` of the rule that words it."""
     details: dict[str, Any] = field(default_factory=dict)
+    falls_back: bool = False
+    """Whether the model still runs, with this op left to PyTorch or the CPU."""
+
+
+@dataclass(frozen=True)
+class Coverage(Message):
+    """How much of a model a target takes."""
+
+    ops: int
+    taken: int
+    pieces: int
+    """How many runs of ops the graph falls into, those that the target leaves included."""
 
 
 @dataclass(frozen=True)
@@ -328,5 +338,8 @@ class Verdict(Message):
     """Why the answer is unknown."""
     unavailable: Doubt | None = None
     """The backend or provider that is missing. `rules/target_unavailable.py` lists the kinds."""
+    coverage: Coverage | None = None
+    table: str | None = None
+    """The package and version whose measured table gave the answer, where the package itself was not asked."""
     guessed: bool = False
     """Whether the example was inferred, so that a refusal which depends on sizes may not hold for the real ones."""

@@ -8,7 +8,8 @@ from forewarn.project.source import Source
 from forewarn_probe.protocol import Site
 
 TARGET_CALL = re.compile(
-    r"\b(onnx\.export|jit\.(script|trace)|torch\.compile|export\.export|from torch\.(export|jit|onnx) import)\b"
+    r"\b(onnx\.export|jit\.(script|trace)|torch\.compile|export\.export|from torch\.(export|jit|onnx) import"
+    r"|torch_tensorrt|torch_xla|tvm)\b"
 )
 _ENTRY_POINTS = ("test", "_test", "main", "demo", "export", "check", "example")
 
@@ -28,7 +29,7 @@ def sites_in(source: Source, outline: Outline, names: Iterable[str], always: boo
 
 def _is_entry_point(function: Definition) -> bool:
     return function.name.startswith(_ENTRY_POINTS) or not function.words.isdisjoint(
-        {"onnx", "jit", "export", "compile"}
+        {"onnx", "jit", "export", "compile", "torch_tensorrt", "torch_xla", "xla_device", "from_exported_program"}
     )
 
 

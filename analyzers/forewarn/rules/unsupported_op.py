@@ -16,6 +16,7 @@ Every such op is listed in one check, once for each place in the source. It is a
 names the target, and information where the target ran by default. `targets = []` turns the default off.
 """
 
+from forewarn.report import Severity
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
@@ -24,14 +25,20 @@ CODE = "unsupported-op"
 KIND = "op"
 # Torch turns these into other ops, which it picks by the size of the input.
 _DECOMPOSED_BY_SIZE = ("cdist", "adaptive_")
-_BACKENDS = {"onnx": "the ONNX exporter", "onnx-legacy": "the legacy ONNX exporter", "onnxruntime": "the ONNX exporter"}
+_BACKENDS = {
+    "onnx": "the ONNX exporter",
+    "onnx-legacy": "the legacy ONNX exporter",
+    "onnxruntime": "the ONNX exporter",
+    "tensorrt": "TensorRT",
+    "tvm": "TVM",
+    "xla": "XLA",
+}
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
     certain = verdict.asked and not _may_be_the_guess(verdict, refusal)
-    return spot.finding(
-        CODE, _message(verdict, refusal, spot), "error" if certain else "information", hint=_hint(refusal)
-    )
+    severity: Severity = "information" if not certain else "warning" if refusal.falls_back else "error"
+    return spot.finding(CODE, _message(verdict, refusal, spot), severity, hint=_hint(refusal))
 
 
 def _may_be_the_guess(verdict: Verdict, refusal: Refusal) -> bool:

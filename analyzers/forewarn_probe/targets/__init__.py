@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from forewarn_probe.protocol import Doubt, Fault, Frame, Refusal
+from forewarn_probe.protocol import Coverage, Doubt, Fault, Frame, Refusal
 
 
 @dataclass(frozen=True)
@@ -27,3 +27,5 @@ class Answer:
     failure: Fault | None = None
     doubt: Doubt | None = None
     unavailable: Doubt | None = None
+    coverage: Coverage | None = None
+    table: str | None = None

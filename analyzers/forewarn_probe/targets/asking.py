@@ -13,7 +13,7 @@ from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, faults, layers, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.wishes import Wish
-from forewarn_probe.protocol import BUILT_TARGETS, Doubt, Plan, Verdict
+from forewarn_probe.protocol import Doubt, Plan, Verdict
 from forewarn_probe.targets import Answer, Options
 
 _MOST_EXAMPLES_A_MODEL = 3
@@ -34,7 +34,7 @@ def ask_all(plan: Plan) -> None:
     for question in _questions(plan):
         example, target, wish = question.example, question.target, question.wish
         built = [place for place, _ in layers.birth_of(example.model).frames]
-        if target in BUILT_TARGETS and (identity := (example.key, built, target, wish and wish.call)) not in seen:
+        if (identity := (example.key, built, target, wish and wish.call)) not in seen:
             seen.append(identity)
             counts[example.key, target] += 1
             if counts[example.key, target] <= _MOST_EXAMPLES_A_MODEL:
