@@ -108,7 +108,7 @@ def _notes(facts: Facts, roster: Roster) -> Iterator[Note]:
             why = capture_failed.explain(verdict.failure) if verdict.failure else None
             why = (
                 why
-                or f"{quote(verdict.target)} gave no answer: {not_checked.reason(verdict.doubt or Doubt('target', ''))}"
+                or f"{quote(verdict.target)} gave no answer: {not_checked.reason(verdict.doubt or Doubt('backend', ''))}"
             )
             yield Note(roster.name_of(verdict.model)[1], why)
 

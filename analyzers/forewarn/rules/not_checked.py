@@ -71,7 +71,6 @@ _KINDS = {
     "legacy-graph": ("only the graphs of `dynamo=True` can be checked", "Create a real session."),
     "opset": ("the exporter has opsets {text} only", "Choose one of those."),
     "format": ("this version of Forewarn reads only Python files", "Move the model into a `.py` file."),
-    "target": ("this version of Forewarn cannot ask it", "Choose another target."),
 }  # fmt: skip
 
 
