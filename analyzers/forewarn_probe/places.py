@@ -6,7 +6,7 @@ import ast
 import functools
 import sys
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
 from forewarn_probe.protocol import Frame, Span
@@ -64,6 +64,14 @@ def raised_in(error: BaseException) -> list[tuple[FrameType, Place]]:
             found.append((link.tb_frame, Place(link.tb_frame.f_code, link.tb_lasti, link.tb_lineno)))
         link = link.tb_next
     return found[::-1]
+
+
+def last_link(error: BaseException) -> TracebackType | None:
+    """Where the error was raised, in the user's code or not."""
+    link = error.__traceback__
+    while link and link.tb_next:
+        link = link.tb_next
+    return link
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from forewarn_probe.engine import layers, sizes
 from forewarn_probe.engine.hollow import is_tainted
 from forewarn_probe.engine.record import Op, Value, failed_call, leaves, value_of
-from forewarn_probe.places import raised_in
+from forewarn_probe.places import last_link, raised_in
 from forewarn_probe.protocol import Clash, Size
 
 _DTYPE = re.compile(
@@ -88,9 +88,7 @@ def diagnose(scene: Scene) -> Clash | None:
 
 
 def _raised_by_user(error: BaseException) -> bool:
-    link = error.__traceback__
-    while link and link.tb_next:
-        link = link.tb_next
+    link = last_link(error)
     return bool(link) and any(link and frame is link.tb_frame for frame, _ in raised_in(error)[:1])
 
 
@@ -128,9 +126,7 @@ def _some_shape(scene: Scene, values: list[Value]) -> Clash:
 
 
 def _divide(scene: Scene) -> Clash | None:
-    link = scene.error.__traceback__
-    while link and link.tb_next:
-        link = link.tb_next
+    link = last_link(scene.error)
     variables = link.tb_frame.f_locals if link else {}
     module = variables.get("self")
     for whole, part in (

@@ -12,7 +12,7 @@ from forewarn_probe import channel, doubts, guard
 from forewarn_probe.engine import calls, independence, layers, recovery
 from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.record import failed_call, leaves, recorder
-from forewarn_probe.places import numbers_in, raised_in, receiver, sources
+from forewarn_probe.places import last_link, numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 from forewarn_probe.stand_ins import excuses
 
@@ -113,9 +113,7 @@ def excuse(error: BaseException) -> Doubt | None:
 
 
 def _reads_environment(error: BaseException) -> bool:
-    link = error.__traceback__
-    while link and link.tb_next:
-        link = link.tb_next
+    link = last_link(error)
     return isinstance(error, KeyError) and link is not None and link.tb_frame.f_globals.get("__name__") == "os"
 
 

@@ -7,7 +7,7 @@ import re
 import traceback
 from types import FrameType
 
-from forewarn_probe.places import is_user_file
+from forewarn_probe.places import is_user_file, last_link
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.checkpoints import UnreadCheckpoint
 from forewarn_probe.stand_ins.vision.pictures import Picture
@@ -45,9 +45,7 @@ def _explain_own(error: BaseException, frame: FrameType) -> tuple[str, str] | No
     if isinstance(error, NameError) or "'NoneType' object" in text:
         # What a failed `try: import` leaves behind.
         return next((("import", packages.missing[name]) for name in code.co_names if name in packages.missing), None)
-    link = error.__traceback__
-    while link and link.tb_next:
-        link = link.tb_next
+    link = last_link(error)
     if link is None or code.co_code[link.tb_lasti] != dis.opmap["RAISE_VARARGS"]:
         return None
     for package in packages.missing.values():
