@@ -2,9 +2,10 @@
 
 from forewarn.api import check
 from forewarn.errors import ForewarnError
-from forewarn.report import Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
+from forewarn.report import Coverage, Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
 
 __all__ = [
+    "Coverage",
     "Diagnostic",
     "Edit",
     "FileReport",

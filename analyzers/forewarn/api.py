@@ -11,7 +11,7 @@ from pathlib import Path
 from forewarn.errors import ForewarnError
 from forewarn.mending import Mending
 from forewarn.merge import merge
-from forewarn.outcome import Outcome
+from forewarn.outcome import Outcome, Summary
 from forewarn.project.discovery import is_excluded, python_files
 from forewarn.project.settings import Settings, load_settings, locate_python, validate
 from forewarn.report import Diagnostic, FileReport, Report
@@ -30,6 +30,7 @@ class Run:
     report: Report
     texts: Mapping[str, str]
     """The text that the report's ranges refer to, by the report's paths."""
+    summaries: list[Summary]
 
 
 def check(
@@ -68,6 +69,7 @@ def run(
     return Run(
         Report(files=[shorten_paths(report) for report in reports]),
         {shorten_path(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
+        [summary for outcome in outcomes for summary in outcome.summaries],
     )
 
 

@@ -8,11 +8,18 @@ from forewarn.report import FileReport, Range
 
 
 @dataclass(frozen=True)
-class Note:
-    """A remark on a model's name, shown in its hover and nowhere else."""
+class Summary:
+    """What one target said of one model."""
 
+    path: Path
     range: Range
-    text: str
+    """Of the model's name."""
+    target: str
+    answer: str
+    headline: str | None
+    """A sentence on how much of the model it takes, for the targets that count."""
+    sites: list[tuple[Path, Range]]
+    """Where its findings are."""
 
 
 @dataclass(frozen=True)
@@ -33,5 +40,5 @@ class Outcome:
     """The checked file, then each other file in which it found a fault. Paths are absolute."""
     texts: Mapping[Path, str]
     """The text of each file that the check read. Ranges refer to it, and a change to it outdates the outcome."""
-    notes: list[Note] = field(default_factory=list)
+    summaries: list[Summary] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)

@@ -66,6 +66,18 @@ class Diagnostic:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """How many of a model's ops a target takes, and how many pieces its graph falls into."""
+
+    target: str
+    ops: int
+    taken: int
+    pieces: int
+    table: str | None = None
+    """The package and version that a table was measured from, where the answer is a table's."""
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     line: int
@@ -73,6 +85,7 @@ class Model:
     example: ExampleKind | None = None
     inputs: list[str] = field(default_factory=list)
     reason: str | None = None
+    coverage: list[Coverage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

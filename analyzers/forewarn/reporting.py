@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from forewarn import verdicts
 from forewarn.examples import comments
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.trying import Advice
 from forewarn.merge import merge_diagnostics
-from forewarn.outcome import Note, Outcome
+from forewarn.outcome import Outcome
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.margins import margins
 from forewarn.project.settings import Settings
@@ -29,15 +30,17 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
         with suppress(Unreadable):
             files[path]
     roster = Roster(source, facts, files)
+    refused = [
+        (verdict, _advised(finding, adviser.advice_on_refusal(verdict, refusal)))
+        for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
+        if not _is_ignored(finding, files, settings)
+    ]
     findings = [
         *(
             _advised(finding_for(_apart(fault, facts), files), adviser.advice_on(fault))
             for fault in facts.certain_faults
         ),
-        *(
-            _advised(finding, adviser.advice_on_refusal(verdict, refusal))
-            for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
-        ),
+        *(finding for _, finding in refused),
         *(() if facts.early else roster.findings()),
         *_unanswered(facts, roster),
     ]
@@ -45,15 +48,19 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
     for finding in findings:
         if not _is_ignored(finding, files, settings):
             by_file.setdefault(finding.path, []).append(finding)
+    models = [
+        replace(model, coverage=verdicts.coverage_of(entry.key, facts.verdicts))
+        for entry, model in zip(roster.entries, roster.models, strict=True)
+    ]
     reports = [
         FileReport(
             str(path),
-            roster.models if path == source.path and not facts.early else [],
+            models if path == source.path and not facts.early else [],
             merge_diagnostics((finding.diagnostic for finding in found), add_up=True),
         )
         for path, found in by_file.items()
     ]
-    return Outcome(reports, _texts(files), list(_notes(facts, roster)), list(roster.examples()))
+    return Outcome(reports, _texts(files), list(verdicts.summaries(roster, refused)), list(roster.examples()))
 
 
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:
@@ -98,19 +105,8 @@ def _unanswered(facts: Facts, roster: Roster) -> Iterator[Finding]:
             yield capture_failed.of_trace(verdict, verdict.failure, files)
         elif verdict.asked and verdict.doubt:
             name, where = roster.name_of(verdict.model)
-            what = f"{quote(name)} was not checked for {quote(verdict.target)}"
+            what = f"{quote(name)} was not {'wholly ' * bool(verdict.coverage)}checked for {quote(verdict.target)}"
             yield not_checked.check(what, verdict.doubt, source.path, where, files, targets=(verdict.target,))
-
-
-def _notes(facts: Facts, roster: Roster) -> Iterator[Note]:
-    for verdict in facts.verdicts:
-        if not verdict.asked and (verdict.failure or verdict.doubt):
-            why = capture_failed.explain(verdict.failure) if verdict.failure else None
-            why = (
-                why
-                or f"{quote(verdict.target)} gave no answer: {not_checked.reason(verdict.doubt or Doubt('backend', ''))}"
-            )
-            yield Note(roster.name_of(verdict.model)[1], why)
 
 
 def _is_ignored(finding: Finding, files: Files, settings: Settings) -> bool:

@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from forewarn.ide.hover import hover
 from forewarn.ide.markdown import prose
-from forewarn.outcome import Note, Outcome
+from forewarn.outcome import Outcome, Summary
 from forewarn.report import Diagnostic, FileReport, Model, Position, Range, Related
 
 PATH = Path("/project/my_net.py")
@@ -30,10 +30,17 @@ def test_a_finding_gives_its_hint_cause_and_calls() -> None:
 
 def test_a_models_name_gives_its_status_and_notes() -> None:
     report = FileReport(str(PATH), [Model("Net", 1, "skipped", reason="No example.")], [])
-    outcome = Outcome([report], {PATH: "class Net(BaseNet): ..."}, [Note(NAME, "It cannot be traced.")])
+    outcome = Outcome(
+        [report],
+        {PATH: "class Net(BaseNet): ..."},
+        [Summary(PATH, NAME, "jit-trace", "It cannot be traced.", None, [])],
+    )
     found = hover(PATH, NAME.start, [], outcome)
     assert found.range == NAME
-    assert found.markdown == "**Forewarn**: `Net` was not checked.\n\nNo example.\n\n---\n\nIt cannot be traced."
+    assert (
+        found.markdown
+        == "**Forewarn**: `Net` was not checked.\n\nNo example.\n\n---\n\n`jit-trace`: It cannot be traced."
+    )
     assert hover(PATH, NAME.end, [], outcome) is None
 
 

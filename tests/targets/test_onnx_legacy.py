@@ -102,7 +102,7 @@ def test_a_model_that_cannot_be_traced_is_a_fault_only_where_a_target_is_named(p
         Net()(torch.rand(3))
     """
     assert statuses(project.check(text.format(""))) == {"Net": ("checked", "call-site")}
-    assert "cannot trace" in project.outcome().notes[0].text
+    assert "cannot trace" in project.outcome().summaries[0].answer
     project.check(text.format("#                  ^^^^^^^^^^^^^^^^^^^^ capture-failed"), targets=["jit-trace"])
 
 

@@ -1,5 +1,7 @@
 """The causes of a check's faults, which are known at once, and their fixes, which have to be tried."""
 
+from collections.abc import Iterable
+
 import libcst as cst
 
 from forewarn.facts import Facts
@@ -27,30 +29,29 @@ class Adviser:
 
     def try_fixes(self, facts: Facts, recheck: Recheck) -> bool:
         """Return whether there was any to try."""
-        for fault in facts.certain_faults:
-            proposals, place = self._proposals_for(fault), place_of(fault)
-            if place not in self._tried and len(self._tried) < _MOST_FAULTS and any(each.edits for each in proposals):
-                self._tried[place] = advise(fault, proposals, facts, self._files, recheck)
-        retargeter = Retargeter(facts, self._files, recheck)
-        for verdict, refusal in [(answer, each) for answer in facts.verdicts for each in answer.refusals]:
-            if (
-                verdict.asked
-                and refusal.stack
-                and len(self._tried) < _MOST_FAULTS
-                and site_of(verdict, refusal) not in self._tried
-            ):
-                spot = Spot(self._files, refusal.stack, refusal.layer)
-                found = (
-                    scripting.proposals(refusal, spot)
-                    if refusal.kind == "script"
-                    else rewrites.proposals(verdict, refusal, spot)
-                )
-                if refusal.kind in ("script", "op") and (proposals := list(found)):
-                    self._tried[site_of(verdict, refusal)] = retargeter.advise(verdict, refusal, proposals)
+        self._try_for_faults(facts, recheck)
+        self._try_for_refusals(facts, recheck)
         return bool(self._tried)
 
     def advice_on_refusal(self, verdict: Verdict, refusal: Refusal) -> Advice:
         return self._tried.get(site_of(verdict, refusal)) or Advice([], [])
+
+    def _try_for_faults(self, facts: Facts, recheck: Recheck) -> None:
+        for fault in facts.certain_faults:
+            proposals, place = self._proposals_for(fault), place_of(fault)
+            if self._is_due(place) and any(each.edits for each in proposals):
+                self._tried[place] = advise(fault, proposals, facts, self._files, recheck)
+
+    def _try_for_refusals(self, facts: Facts, recheck: Recheck) -> None:
+        retargeter = Retargeter(facts, self._files, recheck)
+        for verdict, refusal in [(answer, each) for answer in facts.verdicts for each in answer.refusals]:
+            if verdict.asked and refusal.stack and self._is_due(site := site_of(verdict, refusal)):
+                spot = Spot(self._files, refusal.stack, refusal.layer)
+                if proposals := list(_rewrites(verdict, refusal, spot)):
+                    self._tried[site] = retargeter.advise(verdict, refusal, proposals)
+
+    def _is_due(self, place: object) -> bool:
+        return place not in self._tried and len(self._tried) < _MOST_FAULTS
 
     def _proposals_for(self, fault: Fault) -> list[Proposal]:
         if (place := place_of(fault)) not in self._proposals:
@@ -59,3 +60,9 @@ class Adviser:
             except (Unreadable, cst.ParserSyntaxError, RecursionError):
                 self._proposals[place] = []
         return self._proposals[place]
+
+
+def _rewrites(verdict: Verdict, refusal: Refusal, spot: Spot) -> Iterable[Proposal]:
+    if refusal.kind == "script":
+        return scripting.proposals(refusal, spot)
+    return rewrites.proposals(verdict, refusal, spot) if refusal.op else ()

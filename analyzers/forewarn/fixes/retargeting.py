@@ -36,7 +36,9 @@ class Retargeter:
         path, _, line = verdict.model.rpartition(":")
         model = f"{path}:{moved_line(Span(path, int(line)), proposal.edits)}"
         answers = [each for each in after.verdicts if each.model == model] if after else []
-        if after is None or not answers or any(each.doubt or each.failure for each in answers):
+        # A table may have no answer for some other op, before the edit as after it.
+        doubted = {None, verdict.doubt}
+        if after is None or not answers or any(each.doubt not in doubted or each.failure for each in answers):
             return False
         own = _site(refusal, proposal.edits)
         known = {_site(each, proposal.edits) for old in self._before.verdicts for each in old.refusals if each.stack}

@@ -1,53 +1,15 @@
 """Proposes another way to write an op that a target cannot convert."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import libcst as cst
 
+from forewarn.fixes.equivalents import EQUIVALENTS, MASKED
 from forewarn.fixes.proposal import Proposal, cause, replacing
+from forewarn.report import Related
 from forewarn.rules.spot import Spot
 from forewarn.rules.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
-
-
-class Rewrite(NamedTuple):
-    parameters: tuple[str, ...]
-    template: str
-    words: str
-    values_only: bool = False
-    """Whether it stands for `.values` of an op that also gives indices."""
-
-
-_REWRITES = {
-    "acosh": Rewrite(("input",), "({input} + ({input} * {input} - 1).sqrt()).log()", "with `log`"),
-    "asinh": Rewrite(("input",), "({input} + ({input} * {input} + 1).sqrt()).log()", "with `log`"),
-    "atanh": Rewrite(("input",), "((1 + {input}) / (1 - {input})).log().div(2)", "with `log`"),
-    "cdist": Rewrite(("x1", "x2"), "({x1}.unsqueeze(-2) - {x2}.unsqueeze(-3)).norm(dim=-1)", "with `norm`"),
-    "cumprod": Rewrite(("input", "dim"), "{input}.log().cumsum({dim}).exp()", "with `cumsum`, for positive values"),
-    "expm1": Rewrite(("input",), "{input}.exp().sub(1)", "with `exp`"),
-    "hypot": Rewrite(("input", "other"), "({input}.pow(2) + {other}.pow(2)).sqrt()", "with `sqrt`"),
-    "logaddexp": Rewrite(
-        ("input", "other"), "({input}.exp() + {other}.exp()).log()", "with `log`, for moderate values"
-    ),
-    "logcumsumexp": Rewrite(
-        ("input", "dim"), "{input}.exp().cumsum({dim}).log()", "with `cumsum`, for moderate values"
-    ),
-    "median": Rewrite(
-        ("input", "dim"),
-        "{input}.sort({dim}).values.select({dim}, ({input}.size({dim}) - 1) // 2)",
-        "with `sort`",
-        True,
-    ),
-    "kthvalue": Rewrite(
-        ("input", "k", "dim"), "{input}.sort({dim}).values.select({dim}, {k} - 1)", "with `sort`", True
-    ),
-    "scaled_dot_product_attention": Rewrite(
-        ("query", "key", "value"),
-        "({query} @ {key}.transpose(-2, -1) * {query}.size(-1) ** -0.5).softmax(-1).matmul({value})",
-        "with `softmax`",
-    ),
-}
 
 
 def proposals(verdict: Verdict, refusal: Refusal, spot: Spot) -> Iterator[Proposal]:
@@ -59,15 +21,41 @@ def proposals(verdict: Verdict, refusal: Refusal, spot: Spot) -> Iterator[Propos
         yield Proposal(
             1.0, here, "Write `mT` with `transpose`", [replacing(source, node.attr, "transpose(-2, -1)")], "op"
         )
-    name = (spot.callee or "").rpartition(".")[2]
-    if not isinstance(node, cst.Call) or not (rewrite := _REWRITES.get(name)) or any(each.star for each in node.args):
-        return
-    given = dict(zip(rewrite.parameters, spot.operands()[: len(spot.operands()) - _keywords(node)], strict=False))
-    given |= {each.keyword.value: each.value for each in node.args if each.keyword}
-    whole = _with_values(node, spot) if rewrite.values_only else node
-    if whole and given.keys() == set(rewrite.parameters) and len(spot.operands()) == len(given):
-        text = rewrite.template.format(**{key: _tight(each, source.code(each)) for key, each in given.items()})
-        yield Proposal(1.0, here, f"Write {quote(name)} {rewrite.words}", [replacing(source, whole, text)], "op")
+    if isinstance(node, cst.Subscript):
+        yield from _without_selection(node, spot, here)
+    elif isinstance(node, cst.Call) and not any(each.star for each in node.args):
+        yield from _equivalents(node, refusal, spot, here)
+
+
+def _equivalents(call: cst.Call, refusal: Refusal, spot: Spot, here: Related) -> Iterator[Proposal]:
+    source, operands = spot.source, spot.operands()
+    of_layer = spot.layer is not None and spot.layer.direct
+    name = (refusal.op or "").removeprefix("aten::") if of_layer else (spot.callee or "").rpartition(".")[2]
+    for each in (each for each in EQUIVALENTS if each.op == name):
+        given = dict(zip(each.parameters, operands[: len(operands) - _keywords(call)], strict=False))
+        given |= {argument.keyword.value: argument.value for argument in call.args if argument.keyword}
+        # A layer holds its other arguments itself.
+        needed = {key for key in each.parameters if not of_layer or f"{{{key}}}" in each.template}
+        whole = _with_values(call, spot) if each.values_only else call
+        if whole and given.keys() == needed and len(operands) == len(given):
+            text = each.template.format(**{key: _tight(node, source.code(node)) for key, node in given.items()})
+            yield Proposal(1.0, here, f"Write {quote(name)} {each.words}", [replacing(source, whole, text)], "op")
+
+
+def _without_selection(selection: cst.Subscript, spot: Spot, here: Related) -> Iterator[Proposal]:
+    source, index = spot.source, selection.slice[0].slice
+    for call in source.nodes(cst.Call) if len(selection.slice) == 1 and isinstance(index, cst.Index) else ():
+        method = call.func
+        if (
+            isinstance(method, cst.Attribute)
+            and method.value is selection
+            and method.attr.value in MASKED
+            and not call.args
+        ):
+            assert isinstance(index, cst.Index)
+            parts = {"input": selection.value, "mask": index.value}
+            text = MASKED[method.attr.value].format(**{key: _tight(n, source.code(n)) for key, n in parts.items()})
+            yield Proposal(1.0, here, "Write the selection with `where`", [replacing(source, call, text)], "op")
 
 
 def _keywords(call: cst.Call) -> int:

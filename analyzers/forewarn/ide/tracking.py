@@ -55,16 +55,16 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
     if outcome.texts.get(path, text) == text:
         return outcome
     change = Change.between(outcome.texts[path], text, first_line)
-    notes, examples = outcome.notes, outcome.examples
+    summaries, examples = outcome.summaries, outcome.examples
     if outcome.files[0].path == str(path):
-        notes = [replace(note, range=moved) for note in notes if (moved := change.range(note.range))]
+        summaries = [replace(each, range=moved) for each in summaries if (moved := change.range(each.range))]
         examples = [
             replace(example, range=moved, line=line)
             for example in examples
             if (moved := change.range(example.range)) and (line := change.line(example.line))
         ]
     files = [_follow_file(file, str(path), change) for file in outcome.files]
-    return replace(outcome, files=files, texts={**outcome.texts, path: text}, notes=notes, examples=examples)
+    return replace(outcome, files=files, texts={**outcome.texts, path: text}, summaries=summaries, examples=examples)
 
 
 def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:

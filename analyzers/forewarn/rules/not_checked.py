@@ -66,6 +66,7 @@ _KINDS = {
     "memory": ("it ran out of memory", "Give it a smaller example, or raise `memory`."),
     "crash": ("it crashed the interpreter ({text})", "Run the file to see the crash."),
     "backend": ("the backend failed with {text}", "Try the real export."),
+    "unmeasured": ("the measured table has no sure answer for {text}", "Try the real backend on those ops."),
     "stand-in": ("it calls code that a check replaces with a stand-in", "Try the real export."),
     "gpu-kernels": ("{text} can be asked only on a GPU, which a check never takes", "Create a real session."),
     "legacy-graph": ("only the graphs of `dynamo=True` can be checked", "Create a real session."),

@@ -13,7 +13,8 @@ Decoder()(torch.randn(1, 1, 2, 2), torch.zeros(1, 1, 2, 2, dtype=torch.long))
 ```
 
 Every such op is listed in one check, once for each place in the source. It is an error where the project or a flag
-names the target, and information where the target ran by default. `targets = []` turns the default off.
+names the target, and a warning where the model still runs: TensorRT leaves the op to PyTorch, and XLA to the CPU. It
+is information where the target ran by default. `targets = []` turns the default off.
 """
 
 from forewarn.report import Severity
@@ -25,7 +26,7 @@ CODE = "unsupported-op"
 KIND = "op"
 # Torch turns these into other ops, which it picks by the size of the input.
 _DECOMPOSED_BY_SIZE = ("cdist", "adaptive_")
-_BACKENDS = {
+BACKENDS = {
     "onnx": "the ONNX exporter",
     "onnx-legacy": "the legacy ONNX exporter",
     "onnxruntime": "the ONNX exporter",
@@ -33,6 +34,7 @@ _BACKENDS = {
     "tvm": "TVM",
     "xla": "XLA",
 }
+_FALLBACKS = {"tensorrt": "it is left to PyTorch", "xla": "it falls back to the CPU"}
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
@@ -52,7 +54,9 @@ def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:
     opset = f" at opset {verdict.opset}" if verdict.opset else ""
     reason = f": {one_line(refusal.reason)}" if refusal.reason else ""
     guess = " with the inferred input" if _may_be_the_guess(verdict, refusal) else ""
-    return f"{_BACKENDS[verdict.target]} cannot convert {op}{within}{opset}{guess}{reason}"
+    instead = f", so {_FALLBACKS[verdict.target]}" if refusal.falls_back else ""
+    table = f" (as measured on {verdict.table})" if verdict.table else ""
+    return f"{BACKENDS[verdict.target]} cannot convert {op}{within}{opset}{guess}{instead}{reason}{table}"
 
 
 def _hint(refusal: Refusal) -> str:

@@ -14,8 +14,11 @@ from forewarn_probe.stand_ins import (
     kernels,
     lightning,
     progress,
+    tensorrt,
     training,
+    tvm,
     wrappers,
+    xla,
 )
 from forewarn_probe.stand_ins.vision import package as torchvision
 
@@ -24,7 +27,8 @@ def install(sources: Mapping[str, str]) -> None:
     """`sources` is the text that overrides the disk. No library is imported here."""
     configs.install(sources)
     for part in (
-        arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers
+        arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers,
+        tensorrt, tvm, xla,
     ):  # fmt: skip
         part.install()
     exports.install()

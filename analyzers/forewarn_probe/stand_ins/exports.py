@@ -19,29 +19,31 @@ RUNS_WHOLE = "_forewarn_whole"
 """Marks a compiled function. Run in slices, it would give its target no example."""
 NEEDLESS = {"f", "verbose", "artifacts_dir", "col_names", "device"}
 """Arguments that do not bear on the verdict."""
+_BACKENDS = {"tensorrt": "tensorrt", "torch_tensorrt": "tensorrt", "openxla": "xla"}
 
 
 class Exported:
     """The result of an export. It can be called like the model; for anything else the export would have to run."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, wish: wishes.Wish | None = None) -> None:
         self._model = model
+        self.wish = wish
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._model(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("module", "eval"):
-            return lambda: self
+        if name in ("module", "eval", "run_decompositions"):
+            return lambda *_, **__: self
         raise Unavailable(Doubt("export", name))
 
 
-def _call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
+def call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
     model = model._model if isinstance(model, Exported) else model
     wish = wishes.note(model, target, options or {}) if target else None
     args = args if isinstance(args, tuple) else () if args is None else (args,)
     _run(model, args, kwargs or {}, wish)
-    return Exported(model)
+    return Exported(model, wish)
 
 
 def _run(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wish: wishes.Wish | None) -> Any:
@@ -80,7 +82,7 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
     if modes and target == "onnx-legacy":
         model.eval()
     try:
-        return _call(model, args, kwargs, target, options)
+        return call(model, args, kwargs, target, options)
     finally:
         for module, training in modes:
             module.training = training
@@ -88,11 +90,11 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
 
 def _trace(func: Any, example_inputs: Any = None, *_: Any, **options: Any) -> Exported:
     inputs = tuple(example_inputs) if isinstance(example_inputs, list) else example_inputs
-    return _call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace", options)
+    return call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace", options)
 
 
 def _export(mod: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Exported:
-    return _call(mod, args, kwargs, "export", options)
+    return call(mod, args, kwargs, "export", options)
 
 
 def _script(obj: Any, *_: Any, **options: Any) -> Any:
@@ -106,7 +108,8 @@ def _compile(model: Any = None, **options: Any) -> Any:
         return functools.partial(_compile, **options)
     if options.get("disable"):
         return model
-    wish = wishes.note(model, "compile", options)
+    backend = options.get("backend")
+    wish = wishes.note(model, _BACKENDS.get(backend, "compile") if isinstance(backend, str) else "compile", options)
     if isinstance(model, (nn.Module, type)) or getattr(model, "__name__", "") == "forward":
         return model
 
@@ -134,8 +137,8 @@ def _summary(
             shapes = [(*shape[:axis], 1, *shape[axis:]) for shape in shapes]
         input_data = [torch.rand(*batch, *shape).to(dtype) for shape, dtype in zip(shapes, dtypes)]
     if isinstance(input_data, dict):
-        return _call(model, (), input_data)
-    return _call(model, tuple(input_data) if isinstance(input_data, list) else input_data, None)
+        return call(model, (), input_data)
+    return call(model, tuple(input_data) if isinstance(input_data, list) else input_data, None)
 
 
 def _torchinfo_summary(model: nn.Module, *args: Any, **options: Any) -> Exported:
@@ -149,7 +152,7 @@ def _torchsummary_summary(model: nn.Module, input_size: Any = None, *_: Any, **o
 
 
 def _profile(model: nn.Module, inputs: Any, *_: Any, **__: Any) -> Any:
-    _call(model, tuple(inputs), None)
+    call(model, tuple(inputs), None)
     raise Unavailable(Doubt("export", "profile"))
 
 

@@ -18,7 +18,13 @@ from forewarn_probe.targets import Answer, Options
 
 _MOST_EXAMPLES_A_MODEL = 3
 # A target that the flags name takes its options from the project's call for the same job.
-_KIN = {"onnx": ("onnx-legacy",), "onnx-legacy": ("onnx",), "onnxruntime": ("onnx", "onnx-legacy")}
+_KIN = {
+    "onnx": ("onnx-legacy",),
+    "onnx-legacy": ("onnx",),
+    "onnxruntime": ("onnx", "onnx-legacy"),
+    "tensorrt": ("export",),
+    "tvm": ("export",),
+}
 
 
 class Question(NamedTuple):
@@ -59,7 +65,8 @@ def _questions(plan: Plan) -> Iterator[Question]:
     for target in plan.targets or ():
         for key in dict.fromkeys(example.key for _, example in wished):
             own = [(wish, example) for wish, example in wished if example.key == key]
-            alike = [pair for name in (target, *_KIN.get(target, ())) for pair in own if pair[0].target == name]
+            alike = [pair for pair in own if pair[0].target == target]
+            alike = alike or [pair for pair in own if pair[0].target in _KIN.get(target, ())]
             yield from (Question(example, target, wish) for wish, example in alike)
             if not alike and own[0][1].kind != "uncalled":
                 yield Question(own[0][1], target, None)

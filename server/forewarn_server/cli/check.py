@@ -45,7 +45,7 @@ def check(options: argparse.Namespace) -> int:
     if options.format == "json":
         print(json.dumps(asdict(result.report), indent=2))
     else:
-        show(render(result.report, result.texts, offer_fix=not options.fix))
+        show(render(result.report, result.texts, result.summaries, offer_fix=not options.fix))
     return status_of(result.report, options.strict)
 
 

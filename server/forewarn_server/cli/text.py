@@ -1,12 +1,14 @@
 """The report as lines for a person to read."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from rich.cells import cell_len
 from rich.text import Text
 
+from forewarn.api import shorten_path
 from forewarn.fixes.editing import safe_fixes
+from forewarn.outcome import Summary
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Range, Report, Severity
 from forewarn_server.cli.terminal import printable
@@ -17,23 +19,40 @@ _NOUNS: dict[Severity, str] = {"error": "error", "warning": "warning", "informat
 _Site = tuple[str, Diagnostic]
 
 
-def render(report: Report, texts: Mapping[str, str], offer_fix: bool = True) -> Iterator[Text]:
-    by_op: dict[str, list[_Site]] = {}
-    for file in report.files:
-        for found in file.diagnostics:
-            if found.code == "unsupported-op" and found.op:
-                by_op.setdefault(found.op, []).append((file.path, found))
-            else:
-                yield from _finding(file.path, found, texts)
-                yield from _hint(found)
-                yield from _fixes(found)
-                yield Text()
-    for op, sites in by_op.items():
-        yield from _group(op, sites, texts)
-        yield Text()
+def render(
+    report: Report, texts: Mapping[str, str], summaries: Sequence[Summary] = (), offer_fix: bool = True
+) -> Iterator[Text]:
+    sites = [(file.path, found) for file in report.files for found in file.diagnostics]
+    sections: list[tuple[Summary | None, list[_Site]]] = []
+    for each in (each for each in summaries if each.headline):
+        places = {(shorten_path(str(path)), where) for path, where in each.sites}
+        own = [(path, found) for path, found in sites if each.target in found.targets and (path, found.range) in places]
+        sections.append((each, own))
+        sites = [site for site in sites if site not in own]
+    for heading, listed in [(None, sites), *sections]:
+        if heading:
+            place = _location(shorten_path(str(heading.path)), heading.range)
+            yield Text(f"{place}: {printable(heading.headline or '')}{':' if listed else '.'}", "bold")
+            yield Text()
+        yield from _section(listed, texts)
     if offer_fix and (safe := len(safe_fixes(found for file in report.files for found in file.diagnostics))):
         yield Text(f"`--fix` would apply {safe} safe {'fix' if safe == 1 else 'fixes'}.")
     yield summary(report)
+
+
+def _section(sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:
+    by_op: dict[str, list[_Site]] = {}
+    for path, found in sites:
+        if found.code == "unsupported-op" and found.op:
+            by_op.setdefault(found.op, []).append((path, found))
+        else:
+            yield from _finding(path, found, texts)
+            yield from _hint(found)
+            yield from _fixes(found)
+            yield Text()
+    for op, group in by_op.items():
+        yield from _group(op, group, texts)
+        yield Text()
 
 
 def _group(op: str, sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:

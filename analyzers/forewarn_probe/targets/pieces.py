@@ -1,0 +1,13 @@
+"""Counts what a target takes of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from forewarn_probe.protocol import Coverage
+
+
+def coverage(taken: Sequence[bool]) -> Coverage:
+    """`taken` has one entry for each op, in the order that they run."""
+    return Coverage(len(taken), sum(taken), sum(1 for _ in groupby(taken)))
