@@ -14,6 +14,7 @@ VISION = VENV / "vision" / "site-packages"
 # On Linux, plain `torch` brings gigabytes of CUDA libraries that a check never uses.
 _CPU_TORCH = [["torch==2.13.0+cpu"], ["torch", "--index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]]
 _VISION = ["pillow", "timm", "torchvision==0.28.*"]
+_TENSORRT = ["dllist", "torch-tensorrt==2.13.0"]
 _HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
 # Run by the environment's interpreter, since the caller's may be too old for tomllib.
 _REQUIREMENTS = """
@@ -62,6 +63,14 @@ def set_up_vision() -> None:
     if not stamp.exists() or stamp.read_text().split() != _VISION:
         _require(*_pip("--no-deps", "--upgrade", "--target", VISION, *_VISION))
         stamp.write_text("\n".join(_VISION))
+
+
+def set_up_tensorrt() -> None:
+    """Without its dependencies, which are TensorRT and a CUDA build of torch. Its lowering needs neither."""
+    stamp = VENV / "forewarn-tensorrt.txt"
+    if not stamp.exists() or stamp.read_text().split() != _TENSORRT:
+        _require(*_pip("--no-deps", *_TENSORRT))
+        stamp.write_text("\n".join(_TENSORRT))
 
 
 def hand_over(*command: object) -> None:

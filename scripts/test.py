@@ -16,6 +16,9 @@ IN_PARALLEL = ["--numprocesses", "2", "--dist", "loadfile", "--durations", "10"]
 if __name__ == "__main__":
     environment.set_up(torch=True, dev=True)
     environment.set_up_vision()
+    # It has no build for macOS, where its tests fail and the others still run.
+    if sys.platform != "darwin":
+        environment.set_up_tensorrt()
     arguments = sys.argv[1:]
     if "--lint" in arguments:
         arguments.remove("--lint")
