@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from forewarn_probe.engine.cuda.audience import user_is_asking
 from forewarn_probe.engine.hollow import internals, marks
 
-_GPUS = ("cuda", "mps", "xpu")
+_GPUS = ("cuda", "mps", "xpu", "xla")
 _GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
 _CPU = torch.device("cpu")
 # What a library is told. It equals the CPU, but `device=x.device` hands this very object back.
@@ -30,6 +31,22 @@ def wants_gpu(device: Any) -> bool:
     kind, _, index = str(device).partition(":")
     _latest = torch.device(kind, int(index or 0))
     return True
+
+
+@contextmanager
+def moved(tensors: list[Tensor], device: str) -> Iterator[None]:
+    """For a while, these tensors are on the device too."""
+    global _latest
+    before, arrivals = _latest, [tensor for tensor in tensors if not marks.is_on_gpu(tensor)]
+    wants_gpu(device)
+    for tensor in arrivals:
+        placed(tensor, True)
+    try:
+        yield
+    finally:
+        _latest = before
+        for tensor in arrivals:
+            placed(tensor, False)
 
 
 def placed(result: Any, on_gpu: bool, source: Any = None) -> Any:

@@ -99,7 +99,8 @@ class Hollow(TorchDispatchMode):
         else:
             result = self._result(op, args, kwargs, inputs, found, largest)
         if found & marks.GPU and not op.writes:
-            for tensor in leaves(result, Tensor):
+            # A packed sequence's batch sizes stay on the CPU.
+            for tensor in leaves(result[0] if op.name == "_pack_padded_sequence" else result, Tensor):
                 marks.add(tensor, marks.GPU)
         return result
 
