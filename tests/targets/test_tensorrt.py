@@ -19,10 +19,6 @@ def test_ops_are_found_where_they_are_written_and_weights_are_not_read(project, 
             return x.median(1, keepdim=True).values
             #      ^^^^^^^^^^^^^^^^^^^^^^^^^ unsupported-op
 
-        def branch(x):
-            return x.lgamma()
-            #      ^^^^^^^^^^ unsupported-op
-
         class Net(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -37,8 +33,7 @@ def test_ops_are_found_where_they_are_written_and_weights_are_not_read(project, 
                     #   ^^^^^^^^^^^^ unsupported-op x2
                 x = self.pool(x - middle(x))
                 #   ^^^^^^^^^^^^^^^^^^^^^^^^ unsupported-op
-                return torch.cond(x.sum() > 0, branch, lambda x: x.cos(), (x,))
-                #      ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ unsupported-op
+                return x.cos()
 
         fast = torch_tensorrt.compile(Net().eval().cuda(), inputs=[torch.randn(2, 65536).cuda()], min_block_size=1)
         torch_tensorrt.save(fast, "net.ep")
@@ -138,7 +133,7 @@ def test_what_cannot_be_asked_is_not_checked_and_hides_nothing_else(project):
         class Sorts(nn.Module):
         #     ^^^^^ not-checked
             def forward(self, x):
-                return x.sort().values, x.cumprod(1), torch.linalg.eig(x)[0].abs()
+                return x.sort().values, x.cumprod(1), torch.complex(x, x).exp().imag
                 #                       ^^^^^^^^^^^^ unsupported-op
 
         class Scripted(nn.Module):
@@ -151,4 +146,29 @@ def test_what_cannot_be_asked_is_not_checked_and_hides_nothing_else(project):
         """
     )
     messages = " ".join(each.message for each in report.diagnostics if each.code == "not-checked")
-    assert all(word in messages for word in ("sort", "eig", "TorchScript"))
+    assert all(word in messages for word in ("sort", "exp", "TorchScript"))
+
+
+@BOTH_WAYS
+def test_an_op_in_a_branch_is_found(project, set_up):
+    project.write(
+        "model.py",
+        f"""
+        import sys
+
+        def rare(x):
+            return x.lgamma()
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                {set_up}
+
+            def forward(self, x):
+                return torch.cond(x.sum() > 0, rare, lambda x: x.cos(), (x,))
+
+        Net()(torch.rand(3))
+        """,
+    )
+    found = project.outcome(targets=["tensorrt"]).files[0].diagnostics
+    assert {each.op for each in found if each.code == "unsupported-op"} == {"aten::cond", "aten::lgamma"}

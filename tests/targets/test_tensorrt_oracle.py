@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import types
+from contextlib import closing
 from importlib.machinery import ModuleSpec
 from unittest import mock
 
@@ -63,9 +64,12 @@ def truth():
 def refused_by_forewarn(project, snippets, set_up="pass"):
     build = f"    def __init__(self):\n        super().__init__()\n        {set_up}\n"
     call = f"Net()(*[torch.rand(2, 4, 4, 4) for _ in range({len(snippets)})])\n"
-    project.write("model.py", f"{source_of(snippets)}{build}import sys\n{call}")
-    found = project.outcome(targets=["tensorrt"], timeout=300).files[0].diagnostics
+    path = project.write("model.py", f"{source_of(snippets)}{build}import sys\n{call}")
+    # The stage after the verdict would try a rewrite for each refusal.
+    with closing(project.session.check(path, project.settings(targets=["tensorrt"], timeout=300))) as stages:
+        found = next(filter(None, (outcome.files[0].diagnostics for outcome in stages)))
     refusals = [each for each in found if each.code == "unsupported-op"]
+    assert [each.message for each in refusals if each.range.start.line - 5 >= len(snippets)] == []
     return {snippets[each.range.start.line - 5]: each for each in refusals}, [e for e in found if e not in refusals]
 
 
@@ -141,5 +145,19 @@ def vendor_verdicts(dynamo, snippets):
     return [verdict(node) for node in module.graph.output_node().args[0]]
 
 
+def main(snippets):
+    dynamo = import_vendor()
+    # Its rewrite of complex numbers can crash, which must not cost the other snippets their verdicts.
+    alone = [snippet for snippet in snippets if "fft" in snippet or "complex" in snippet]
+    together = [snippet for snippet in snippets if snippet not in alone]
+    verdicts = dict(zip(together, vendor_verdicts(dynamo, together), strict=True))
+    for snippet in alone:
+        try:
+            [verdicts[snippet]] = vendor_verdicts(dynamo, [snippet])
+        except Exception:
+            verdicts[snippet] = "crashes"
+    print(json.dumps([verdicts[snippet] for snippet in snippets]))
+
+
 if __name__ == "__main__":
-    print(json.dumps(vendor_verdicts(import_vendor(), json.load(sys.stdin))))
+    main(json.load(sys.stdin))

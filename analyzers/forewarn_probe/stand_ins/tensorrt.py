@@ -115,10 +115,11 @@ def install() -> None:
         "torch_tensorrt.dynamo.compile": _compile_program,
         "torch_tensorrt.dynamo.trace": _trace,
         "torch_tensorrt.ts.compile": _compile_script,
+        # A statement is run only if each call in it is known to be harmless.
+        "torch_tensorrt.Input": Input,
+        "torch_tensorrt.Device": nothing,
     })  # fmt: skip
     members = {
-        "Input": Input,
-        "Device": nothing,
         "save": nothing,
         "dtype": SimpleNamespace(**{name: dtype for dtype, names in _DTYPES.items() for name in names.split()}),
         **{f"logging.{level}": nullcontext for level in _LOG_LEVELS},

@@ -49,11 +49,11 @@ def _answer(judged: Judged, settings: dict[str, Any], example: Example, options:
         if ruling is None or node.target is operator.getitem or _names(node) & sent:
             continue
         if isinstance(ruling, Refused):
-            refusal = replace(capture.refusal(node, example, ruling.reason), falls_back=not whole)
+            refusal = replace(_refusal(node, example), reason=ruling.reason, falls_back=not whole)
             # One call of the user's may have become several nodes.
             refusals.setdefault((refusal.op, str(node.meta.get("custom") or id(node))), refusal)
         else:
-            unknown.setdefault((capture.refusal(node, example).op or "").removeprefix("aten::"), ruling)
+            unknown.setdefault((_refusal(node, example).op or "").removeprefix("aten::"), ruling)
 
     ops = graphs.ops_of(judged.module)
     able = {node: judged.rulings[node] is None and str(node.target) not in sent for node in ops}
@@ -70,6 +70,14 @@ def _answer(judged: Judged, settings: dict[str, Any], example: Example, options:
     return Answer(
         refusals=list(refusals.values()), doubt=_doubt(unknown), coverage=pieces.coverage(taken), table=judged.table
     )
+
+
+def _refusal(node: fx.Node, example: Example) -> Refusal:
+    refusal = capture.refusal(node, example)
+    if refusal.op not in ("aten::cond", "higher_order::cond"):
+        return refusal
+    # What a branch holds may be marked as made by the `torch.cond`.
+    return replace(refusal, op=f"aten::{getattr(node.target, '__name__', '').partition('.')[0]}")
 
 
 def _names(node: fx.Node) -> set[str]:

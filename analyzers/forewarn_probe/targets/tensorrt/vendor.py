@@ -17,6 +17,7 @@ from forewarn_probe.targets.tensorrt.graphs import Judged, Refused, Ruling, Unkn
 
 _DECOMPOSITION_SETTINGS = ("enable_experimental_decompositions", "decompose_attention")
 _SETTINGS = (*_DECOMPOSITION_SETTINGS, "assume_dynamic_shape_support", "immutable_weights")
+_ORIGIN = ("custom", "nn_module_stack", "original_aten", "stack_trace")
 
 
 @functools.cache
@@ -86,15 +87,43 @@ def _lowered(program: ExportedProgram, settings: Any, without: str = "") -> fx.G
     lowering = _dynamo().lowering
     manager = importlib.import_module(f"{lowering.__name__}.passes._aten_lowering_pass").ATEN_POST_LOWERING_PASSES
     passes = [
-        graphs.fold_constants if each.__name__ == "constant_fold" else each
+        graphs.fold_constants if each.__name__ == "constant_fold" else _keeping_origins(each)
         for each in manager.passes
         if each.__name__ != without
     ]
     with mock.patch.object(manager, "passes", passes):
-        module: fx.GraphModule = lowering.post_lowering(program.module(), settings)
-        for branch in graphs.with_branches(module)[1:]:
-            lowering.post_lowering(branch, settings)
+        module: fx.GraphModule = program.module()
+        for each in graphs.with_branches(module):
+            lowering.post_lowering(each, settings)
     return module
+
+
+def _keeping_origins(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """A pass makes bare nodes. They come from the node that it erases next, or else from a neighbour."""
+
+    def run(module: fx.GraphModule, settings: Any) -> Any:
+        made: list[fx.Node] = []
+
+        def on_erase(erased: fx.Node) -> None:
+            while made:
+                _inherit(made.pop(), [erased])
+
+        module._register_create_node_hook(made.append)
+        module._register_erase_node_hook(on_erase)
+        result = lower(module, settings)
+        module._unregister_create_node_hook(made.append)
+        module._unregister_erase_node_hook(on_erase)
+        for node in graphs.ops_of(module):
+            _inherit(node, [*node.all_input_nodes, *node.users])
+        return result
+
+    return run
+
+
+def _inherit(node: fx.Node, sources: list[fx.Node]) -> None:
+    source = next((each for each in sources if each.op == "call_function" and "custom" in each.meta), None)
+    if source and "custom" not in node.meta:
+        node.meta.update({key: source.meta[key] for key in _ORIGIN if key in source.meta})
 
 
 def _rule(node: fx.Node) -> Ruling:
