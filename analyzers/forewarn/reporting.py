@@ -31,7 +31,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
             files[path]
     roster = Roster(source, facts, files)
     refused = [
-        (verdict, _advised(finding, adviser.advice_on_refusal(verdict, refusal)))
+        (verdict, _advised(finding, adviser.advice_on_refusal(refusal)))
         for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
         if not _is_ignored(finding, files, settings)
     ]

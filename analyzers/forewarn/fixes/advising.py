@@ -11,7 +11,6 @@ from forewarn.fixes.proposing import causes_of, proposals_for
 from forewarn.fixes.retargeting import Retargeter
 from forewarn.fixes.trying import Advice, Recheck, advise, place_of
 from forewarn.project.files import Files, Unreadable
-from forewarn.rules.refusals import site_of
 from forewarn.rules.spot import Spot
 from forewarn_probe.protocol import Fault, Refusal, Verdict
 
@@ -33,8 +32,8 @@ class Adviser:
         self._try_for_refusals(facts, recheck)
         return bool(self._tried)
 
-    def advice_on_refusal(self, verdict: Verdict, refusal: Refusal) -> Advice:
-        return self._tried.get(site_of(verdict, refusal)) or Advice([], [])
+    def advice_on_refusal(self, refusal: Refusal) -> Advice:
+        return self._tried.get(_site(refusal)) or Advice([], [])
 
     def _try_for_faults(self, facts: Facts, recheck: Recheck) -> None:
         for fault in facts.certain_faults:
@@ -44,11 +43,17 @@ class Adviser:
 
     def _try_for_refusals(self, facts: Facts, recheck: Recheck) -> None:
         retargeter = Retargeter(facts, self._files, recheck)
-        for verdict, refusal in [(answer, each) for answer in facts.verdicts for each in answer.refusals]:
-            if verdict.asked and refusal.stack and self._is_due(site := site_of(verdict, refusal)):
-                spot = Spot(self._files, refusal.stack, refusal.layer)
-                if proposals := list(_rewrites(verdict, refusal, spot)):
-                    self._tried[site] = retargeter.advise(verdict, refusal, proposals)
+        # One squiggle stands for all the targets that refuse an op, so its fix has to pass them all.
+        by_site: dict[object, list[tuple[Verdict, Refusal]]] = {}
+        for verdict in facts.verdicts:
+            for refusal in verdict.refusals if verdict.asked else ():
+                if refusal.stack:
+                    by_site.setdefault(_site(refusal), []).append((verdict, refusal))
+        for site, refused in by_site.items():
+            verdict, refusal = refused[0]
+            spot = Spot(self._files, refusal.stack, refusal.layer)
+            if self._is_due(site) and (proposals := list(_rewrites(verdict, refusal, spot))):
+                self._tried[site] = retargeter.advise([each for each, _ in refused], refusal, proposals)
 
     def _is_due(self, place: object) -> bool:
         return place not in self._tried and len(self._tried) < _MOST_FAULTS
@@ -65,4 +70,8 @@ class Adviser:
 def _rewrites(verdict: Verdict, refusal: Refusal, spot: Spot) -> Iterable[Proposal]:
     if refusal.kind == "script":
         return scripting.proposals(refusal, spot)
-    return rewrites.proposals(verdict, refusal, spot) if refusal.op else ()
+    return rewrites.proposals(verdict, refusal, spot) if refusal.kind in ("op", "recompiles") else ()
+
+
+def _site(refusal: Refusal) -> object:
+    return refusal.kind, refusal.op, refusal.stack[0].span

@@ -20,6 +20,7 @@ EQUIVALENTS = [
     Equivalent("acosh", _INPUT, "({input} + ({input} * {input} - 1).sqrt()).log()", "with `log`"),
     Equivalent("adaptive_max_pool1d", _POOL, "{input}.amax(-1, keepdim=True)", "with `amax`"),
     Equivalent("adaptive_max_pool2d", _POOL, "{input}.amax((-2, -1), keepdim=True)", "with `amax`"),
+    Equivalent("adaptive_max_pool2d", _POOL, "{input}.flatten(-2).max(-1).values[..., None, None]", "with `max`"),
     Equivalent("adaptive_max_pool3d", _POOL, "{input}.amax((-3, -2, -1), keepdim=True)", "with `amax`"),
     Equivalent("asinh", _INPUT, "({input} + ({input} * {input} + 1).sqrt()).log()", "with `log`"),
     Equivalent("atanh", _INPUT, "((1 + {input}) / (1 - {input})).log().div(2)", "with `log`"),

@@ -21,25 +21,29 @@ class Retargeter:
         self._recheck = recheck
         self._values: dict[str, list[float]] | None = None
 
-    def advise(self, verdict: Verdict, refusal: Refusal, proposals: Iterable[Proposal]) -> Advice:
+    def advise(self, verdicts: list[Verdict], refusal: Refusal, proposals: Iterable[Proposal]) -> Advice:
         ranked = sorted(proposals, key=lambda each: -each.score)
         tried = [each for each in ranked if each.edits][:_MOST_TRIES]
-        passed = [each for each in tried if self._passes(each, verdict, refusal)]
+        passed = [each for each in tried if self._passes(each, verdicts, refusal)]
         alone = len({each.reading for each in passed}) == 1
         fixes = [Fix(each.title, True, each is passed[0] and alone and each.can_be_safe, each.edits) for each in passed]
         return Advice(list(dict.fromkeys(each.cause for each in [*passed, *ranked] if each.reading != "op")), fixes)
 
-    def _passes(self, proposal: Proposal, verdict: Verdict, refusal: Refusal) -> bool:
+    def _passes(self, proposal: Proposal, verdicts: list[Verdict], refusal: Refusal) -> bool:
         texts = edited(proposal.edits, self._files)
-        after = self._recheck(texts, targets=[verdict.target])
-        # A model goes by its line, which an added import moves.
-        path, _, line = verdict.model.rpartition(":")
-        model = f"{path}:{moved_line(Span(path, int(line)), proposal.edits)}"
-        answers = [each for each in after.verdicts if each.model == model] if after else []
-        # A table may have no answer for some other op, before the edit as after it.
-        doubted = {None, verdict.doubt}
-        if after is None or not answers or any(each.doubt not in doubted or each.failure for each in answers):
+        after = self._recheck(texts, targets=sorted({each.target for each in verdicts}))
+        if after is None:
             return False
+        answers = []
+        for verdict in verdicts:
+            # A model goes by its line, which an added import moves.
+            path, _, line = verdict.model.rpartition(":")
+            model = f"{path}:{moved_line(Span(path, int(line)), proposal.edits)}"
+            again = [each for each in after.verdicts if (each.model, each.target) == (model, verdict.target)]
+            # A table may have no answer for some other op, before the edit as after it.
+            if not again or any(each.doubt not in (None, verdict.doubt) or each.failure for each in again):
+                return False
+            answers += again
         own = _site(refusal, proposal.edits)
         known = {_site(each, proposal.edits) for old in self._before.verdicts for each in old.refusals if each.stack}
         remaining = {_site(each, []) for answer in answers for each in answer.refusals if each.stack}

@@ -13,14 +13,14 @@ from forewarn_probe.protocol import Refusal, Verdict
 def findings(verdicts: list[Verdict], files: Files) -> Iterator[tuple[Verdict, Refusal, Finding]]:
     by_kind = {rule.KIND: rule for rule in rules().values() if hasattr(rule, "KIND")}
     refusals = [(verdict, refusal) for verdict in verdicts for refusal in verdict.refusals if refusal.stack]
-    counts = Counter(site_of(verdict, refusal) for verdict, refusal in refusals)
+    counts = Counter(_site_of(verdict, refusal) for verdict, refusal in refusals)
     for verdict, refusal in refusals:
-        if total := counts.pop(site_of(verdict, refusal), 0):
+        if total := counts.pop(_site_of(verdict, refusal), 0):
             found: Finding = by_kind[refusal.kind].check(verdict, refusal, Spot(files, refusal.stack, refusal.layer))
             diagnostic = replace(found.diagnostic, targets=[verdict.target], op=refusal.op, count=total)
             yield verdict, refusal, replace(found, diagnostic=diagnostic)
 
 
-def site_of(verdict: Verdict, refusal: Refusal) -> object:
+def _site_of(verdict: Verdict, refusal: Refusal) -> object:
     options = verdict.opset, refusal.details.get("fullgraph")
     return verdict.target, verdict.asked, options, refusal.kind, refusal.op, refusal.stack[0].span

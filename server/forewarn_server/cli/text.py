@@ -26,7 +26,9 @@ def render(
     sections: list[tuple[Summary | None, list[_Site]]] = []
     for each in (each for each in summaries if each.headline):
         places = {(shorten_path(str(path)), where) for path, where in each.sites}
-        own = [(path, found) for path, found in sites if each.target in found.targets and (path, found.range) in places]
+        own = [
+            (path, found) for path, found in sites if found.targets == [each.target] and (path, found.range) in places
+        ]
         sections.append((each, own))
         sites = [site for site in sites if site not in own]
     for heading, listed in [(None, sites), *sections]:
@@ -78,6 +80,8 @@ def _finding(
         (f" (reached {found.count} times)" if found.count > 1 else "", "dim"),
     )
     yield from _excerpt(texts.get(path, ""), found.range, style)
+    if len(found.targets) > 1:
+        yield _remark("targets", ", ".join(found.targets))
     for place in found.related:
         if place.role != "also" or (place.path, place.range) not in listed:
             yield _remark(place.role, f"{_location(place.path, place.range)}: {printable(place.message)}")
