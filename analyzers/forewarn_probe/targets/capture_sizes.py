@@ -1,4 +1,4 @@
-"""Finds the line that pins or limits a dimension which was declared dynamic. Export says so only at its end."""
+"""Dimensions that were declared dynamic: their names, where they are declared, and the line that pins or limits one."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
+from torch.export import ExportedProgram, dynamic_shapes
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Frame, Refusal
 
 _VIOLATED = re.compile(r"Constraints violated|conflicts between user-specified ranges")
 _SAMPLES = 64
+_DECLARED_AT = "_forewarn_declared"
 
 
 class Declared(NamedTuple):
@@ -41,7 +45,7 @@ class Watch:
             given = inspect.signature(create).bind(shapes, *args, **kwargs).arguments
             constraint, source = given.get("constraint_dim"), given["source"]
             if constraint is not None and not constraint.warn_only:
-                name = shapes.source_name_to_debug_name.get(source.name() if callable(source.name) else source.name)
+                name = shapes.source_name_to_debug_name.get(_name_of(source))
                 axis = getattr(source, "idx", 0)
                 self._declared[symbol] = Declared(name, axis, given["val"], getattr(constraint, "vr", None))
             return symbol
@@ -102,6 +106,58 @@ class Watch:
         text = f"{condition.lhs} {condition.rel_op} {condition.rhs}" if condition.is_Relational else str(condition)
         text = re.sub(r"(?:Python)?Mod\((\w+), (\w+)\)", r"\1 % \2", text)
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+
+
+class Names:
+    """Spells a program's sizes with the user's names, where torch has `s69`."""
+
+    def __init__(self, program: ExportedProgram, declared: Any) -> None:
+        self._dims = tree_leaves(getattr(declared, "_shapes", declared))
+        named = {getattr(getattr(dim, "root", dim), "__name__", None) for dim in self._dims}
+        self._names: dict[str, str] = {}
+        for node in program.graph.nodes:
+            value = node.meta.get("val")
+            for axis, size in enumerate(value.shape if node.op == "placeholder" and torch.is_tensor(value) else ()):
+                for symbol in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
+                    shapes = size.node.shape_env
+                    sources = [_name_of(each) for each in shapes.var_to_sources.get(symbol, ())]
+                    given = [shapes.source_name_to_debug_name.get(each, each) for each in sources]
+                    name = next((each for each in given if each in named), f"{node.name}.shape[{axis}]")
+                    self._names.setdefault(str(symbol), name)
+
+    def spelt(self, size: Any) -> str:
+        text = re.sub(r"\*\*|\*|//", r" \g<0> ", str(size))
+        return re.sub(r"\w+", lambda word: self._names.get(word[0], word[0]), text)
+
+    def roots(self, size: Any) -> list[str]:
+        """The dimensions that a size is computed from."""
+        return sorted(self._names.get(str(each), str(each)) for each in size.node.expr.free_symbols)
+
+    def declared(self, size: Any) -> list[Frame]:
+        """The expression that derived this size from a `Dim`."""
+        name = self.spelt(size).replace(" ", "")
+        alike = [dim for dim in self._dims if getattr(dim, "__name__", "").replace(" ", "") == name]
+        return [place.frame() for dim in alike for place in getattr(dim, _DECLARED_AT, [])][:1]
+
+
+def note_declarations() -> None:
+    """From now on, a dimension such as `2 * n` keeps the place where it was written."""
+    kind: Any = getattr(dynamic_shapes, "Dim", None)
+    for each in (kind if isinstance(kind, type) else vars(dynamic_shapes)["_Dim"], dynamic_shapes._DerivedDim):
+        each._derive = _noting(each._derive)
+
+
+def _noting(derive: Any) -> Any:
+    def derive_and_note(*args: Any) -> Any:
+        dim = derive(*args)
+        setattr(dim, _DECLARED_AT, _here()[:1])
+        return dim
+
+    return derive_and_note
+
+
+def _name_of(source: Any) -> str:
+    return str(source.name() if callable(source.name) else source.name)
 
 
 def _here() -> list[Place]:

@@ -1,0 +1,53 @@
+"""The project's own calls into TVM. They choose the target, and nothing is imported or built."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import layers, wishes
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins import exports, packages
+from forewarn_probe.targets import capture_sizes
+
+_FRONT_END = "tvm.relax.frontend.torch"
+
+
+def _from_exported_program(exported_program: Any, **options: Any) -> Any:
+    wish = exported_program.wish if isinstance(exported_program, exports.Exported) else None
+    if wish is None:
+        raise Unavailable(Doubt("export", "from_exported_program"))
+    # The export's call stays the wish's place, so that both targets share one capture.
+    wishes.made.append(replace(wish, target="tvm", options={**wish.options, **options}))
+    return exported_program
+
+
+def _run_decompositions(self: exports.Exported, decomp_table: Any = None, **_: Any) -> exports.Exported:
+    """TVM is given whatever these leave."""
+    result = exports.Exported(self._model)
+    if wish := self.wish:
+        tables = [*wish.options.get("decompositions", ()), decomp_table]
+        result.wish = replace(wish, options={**wish.options, "decompositions": tables})
+    return result
+
+
+def _from_fx(model: Any, *_: Any, **__: Any) -> NoReturn:
+    """This importer is not asked, and the model's status says so. A traced module keeps its class's name."""
+    for kind in layers.user_classes:
+        if kind.__name__ == type(model).__name__:
+            wishes.note(getattr(kind, "forward", None), "tvm", {"from_fx": True})
+    _build()
+
+
+def _build(*_: Any, **__: Any) -> NoReturn:
+    raise Unavailable(Doubt("export", "build"))
+
+
+def install() -> None:
+    exports.EXAMPLE_CALLS[f"{_FRONT_END}.from_exported_program"] = _from_exported_program
+    exports.EXAMPLE_CALLS[f"{_FRONT_END}.from_fx"] = _from_fx
+    exports.Exported.run_decompositions = _run_decompositions  # type: ignore[attr-defined]
+    for name in ("tvm.build", "tvm.compile", "tvm.relax.build"):
+        packages.replace(name, _build)
+    capture_sizes.note_declarations()
