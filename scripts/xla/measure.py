@@ -48,6 +48,8 @@ class Replay(TorchDispatchMode):
         given = op.bind(args, kwargs)
         if arguments.masks(op, given):
             return
+        if "device" in op.slots and not (args and isinstance(args[0], torch.Tensor)):
+            kwargs = {**kwargs, "device": device.DEVICE}
         try:
             moved, named = tree_map(to_device, (args, kwargs))
             device.forget()
@@ -91,6 +93,27 @@ def run_samples(start: int, pipe: Connection) -> None:
                     for variant in filter(None, (info.op, info.inplace_variant)):
                         with suppress(Exception), replay:
                             variant(sample.input, *sample.args, **sample.kwargs)
+    with replay:
+        run_unsampled()
+
+
+def run_unsampled() -> None:
+    """Ops that models use, for which torch has no sample."""
+    x, aten = torch.rand(2, 4, 4), torch.ops.aten
+    for window in ("bartlett", "blackman", "hamming", "hann", "kaiser"):
+        getattr(torch, f"{window}_window")(8)
+        getattr(torch, f"{window}_window")(8, periodic=False)
+    torch.fft.fftfreq(8)
+    torch.fft.rfftfreq(8)
+    torch.range(0, 4)
+    torch.rand_like(x)
+    torch.conv_tbc(x, x, x[0, 0])
+    torch.native_channel_shuffle(x, 2)
+    aten._is_all_true(x > 0)
+    aten._is_any_true(x > 0)
+    aten._unsafe_index(x, [torch.tensor([1, 0])])
+    aten.unsafe_split_with_sizes(x, [1, 1])
+    x.is_same_size(x)
 
 
 def replayed() -> dict[str, Counter[str]]:

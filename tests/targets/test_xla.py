@@ -52,6 +52,8 @@ def test_values_that_reach_the_host_recompile(project):
                     x = x * 2
                 order = lengths.cpu().numpy().argsort()
                 #       ^^^^^^^^^^^^^ recompiles: XLA ends its graph and waits for the device to copy a tensor to the CPU
+                x = torch.distributions.Normal(x, 1.0).rsample()
+                #   ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ recompiles x2: XLA ends its graph and waits for the device to test a tensor's value in `torch.distributions.Normal`, and compiles again for each new path
                 return x.nonzero(), order
                 #      ^^^^^^^^^^^ recompiles
                 #      ^^^^^^^^^^^ unsupported-op
@@ -69,14 +71,11 @@ def test_what_stays_on_the_cpu_is_free(project):
             def __init__(self):
                 super().__init__()
                 self.rates = torch.linspace(0, 1, 4)
-                self.rnn = nn.GRU(8, 8, batch_first=True)
 
             def forward(self, x, lengths):
                 x = x * self.rates.median().item() * int(x.size(0)) * max(lengths.tolist())
                 with torch.autocast(x.device.type, enabled=False):
-                    x = torch.where(x > 0, x, torch.zeros(8, device=x.device))
-                packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
-                return self.rnn(packed)[1]
+                    return torch.where(x > 0, x, torch.zeros(8, device=x.device))
 
         Net().to("xla")(torch.rand(2, 5, 8).to("xla"), torch.tensor([5, 3]))
         """
@@ -93,14 +92,16 @@ def test_an_op_that_was_not_measured_is_said(project):
 
         class Net(nn.Module):
             def forward(self, x):
-                return twice(x).median()
+                packed = nn.utils.rnn.pack_padded_sequence(x, [3, 2])
+                return twice(x).median(), packed.batch_sizes.tolist()
 
-        Net()(torch.rand(3))
+        Net()(torch.rand(3, 2))
         """,
     )
     found = {each.code: each.message for each in project.outcome(**XLA).files[0].diagnostics}
     assert found.keys() == {"unsupported-op", "not-checked"}
     assert "mine::twice" in found["not-checked"]
+    assert "pack_padded_sequence" in found["not-checked"]
 
 
 MODEL = """
@@ -123,7 +124,7 @@ USES = [
     "device = xm.xla_device()\nmodel = Net().to(device)\nmodel(torch.rand(7, 4).to(device))\nxm.mark_step()",
     "model = Net()\nmodel.to(torch_xla.device())\nmodel(torch.rand(7, 4, device='xla'))\ntorch_xla.sync()",
     "model = Net().to(device='xla:0')\nwith torch_xla.step():\n    model(torch.rand(7, 4, device='xla'))",
-    "model = torch.compile(Net(), backend='openxla')\nmodel(torch.rand(7, 4))",
+    "model = torch.compile(Net().to('xla'), backend='openxla')\nmodel(torch.rand(7, 4))",
     "model = torch_xla.compile(Net())\nmodel(torch.rand(7, 4))",
     """
 def train(rank):

@@ -36,7 +36,7 @@ def test_the_verdict_is_torch_xlas(found, snippet):
     # A mask's `nonzero` is said once, as the recompile.
     by_mask = any("selects" in each.message for each in found[snippet])
     assert ("unsupported-op" in codes or by_mask) == bool(real["fallbacks"])
-    assert bool(codes) == real["waits"]
+    assert bool(codes) == bool(real["waits"] or real["fallbacks"])
     assert "recompiles" in codes or not real["recompiles"]
 
 

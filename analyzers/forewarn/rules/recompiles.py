@@ -26,6 +26,7 @@ CODE = "recompiles"
 KIND = "recompiles"
 _WAITS = "XLA ends its graph and waits for the device"
 _FIXED = "Keep the size fixed: mask with `torch.where`, or pad to a known size."
+_OF_A_LIBRARY = "The library's own code does this. Look for a setting that avoids it, such as `validate_args=False`."
 _CAUSES = {
     "mask": ("XLA compiles again for each new count of values that {mask} selects", _FIXED),
     "size": (
@@ -55,7 +56,10 @@ _CAUSES = {
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
     words, hint = _CAUSES[refusal.details["cause"]]
-    within = f" in {spot.subject()}" if spot.layer else ""
+    within = ""
+    if refusal.details["library"] and (spot.layer or spot.callee):
+        within = f" in {spot.subject()}"
+        hint = _OF_A_LIBRARY if refusal.details["cause"] in ("branch", "number") else hint
     mask = f"a mask in {spot.subject()}" if spot.layer or spot.callee else "this mask"
     message = words.format(subject=spot.subject("this op"), within=within, mask=mask)
     return spot.finding(CODE, message, "warning", hint=hint)

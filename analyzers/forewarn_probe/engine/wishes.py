@@ -43,6 +43,8 @@ class Function(nn.Module):
 
 def note(subject: Any, target: str, options: Options) -> Wish:
     frame = next(user_frames(), None)
+    if target == "xla":  # A model is often both moved there and compiled, and no option bears on the verdict.
+        made[:] = [wish for wish in made if wish.subject is not subject or wish.target != target]
     made.append(Wish(subject, target, options, Place.of(frame).frame() if frame else None))
     return made[-1]
 

@@ -1,4 +1,4 @@
-"""PyTorch/XLA as one device that needs no package. A model that is moved there, or compiled for it, names the target."""
+"""PyTorch/XLA as one device that needs no package. Moving a model there, or compiling for it, names the target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What falls back to the CPU on PyTorch/XLA, and what makes it compile again? XLA follows an eager run, as this does."""
+"""What falls back to the CPU on PyTorch/XLA, and what makes it compile again? Like XLA, this follows an eager run."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class _Run:
     def note(self, call: Call) -> None:
         if call.name in _BACKWARD:
             return
-        fallback, unmeasured = judge(call, self.model.training)
+        fallback, unmeasured = judge(call)
         cause = syncs.cause(call)
         self.unmeasured.update(dict.fromkeys(unmeasured))
         if call.steps or cause:
@@ -66,7 +66,8 @@ class _Run:
             self.refusals.append(Refusal(fallback.op, stack, fallback.reason, layer=layer, falls_back=True))
         if cause:
             stack = [_at_test(stack[0]), *stack[1:]] if cause == "branch" and stack else stack
-            self.refusals.append(Refusal(None, stack, None, layer=layer, kind="recompiles", details={"cause": cause}))
+            details = {"cause": cause, "library": syncs.is_in_library()}
+            self.refusals.append(Refusal(None, stack, None, layer=layer, kind="recompiles", details=details))
 
 
 def _layer(module: nn.Module, owner: object) -> Layer | None:

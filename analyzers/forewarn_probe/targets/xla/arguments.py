@@ -35,6 +35,8 @@ def refused(op: Operator, given: dict[str, Any]) -> str | None:
         return "`check_errors` is not lowered"
     if name == "norm" and given.get("p") == 0:
         return "the 0-norm is not lowered"
+    if name == "randperm" and isinstance(given["dtype"], torch.dtype) and given["dtype"] != torch.int64:
+        return "only int64 is lowered"
     if name == "scatter" and given.get("reduce", "add") != "add":
         return f"the reduction `{given['reduce']}` is not lowered"
     if name == "scatter_reduce" and given["reduce"] == "mean":

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from forewarn_probe.engine.hollow import internals
-from forewarn_probe.engine.hollow.operators import operator_of
 from forewarn_probe.targets.xla import arguments, table
-from forewarn_probe.targets.xla.watch import Call, Step, on_device
+from forewarn_probe.targets.xla.watch import Call, on_device
 
 # Of these ops XLA lowers other modes, so it is the argument that the user can change.
 _MODES = {
@@ -19,6 +17,8 @@ _MODES = {
 }
 # Their bodies run where no mode sees them.
 _OPAQUE = ("while_loop", "scan", "associative_scan", "map_impl", "flex_attention")
+# It is lowered, but the recurrent layers raised on its result when they were measured.
+_PACKING = "_pack_padded_sequence"
 
 
 class Fallback(NamedTuple):
@@ -26,24 +26,18 @@ class Fallback(NamedTuple):
     reason: str | None
 
 
-def judge(call: Call, training: bool) -> tuple[Fallback | None, list[str]]:
+def judge(call: Call) -> tuple[Fallback | None, list[str]]:
     """The call's first fallback, or else those of its ops that the table does not know."""
     if call.name == "one_hot":  # Torch checks the labels with ops of its own, but not on XLA.
         return None, []
-    unmeasured = [call.name] if call.name in _OPAQUE and on_device(call.args) else []
-    for step in call.steps:
-        op, given, _ = step if training else _without_gradients(step)
+    unmeasured = [call.name] if call.name in (*_OPAQUE, _PACKING) and on_device(call.args) else []
+    for op, given, _ in call.steps:
         reason, verdict = arguments.refused(op, given), table.verdict(op)
+        if call.name == "norm" and given.get("ord") == 0:  # On XLA this call runs the older op.
+            reason = "the 0-norm is not lowered"
         if reason or verdict == "falls_back":
             name = op.name if call.name.startswith("_") or not op.builtin else call.name.partition(".")[0]
             return Fallback(f"aten::{name}", reason or _MODES.get(op.name)), []
         if verdict is None:
             unmeasured.append(op.name)
     return None, unmeasured
-
-
-def _without_gradients(step: Step) -> Step:
-    """The op that torch picks under `no_grad`, which is how a model in eval mode is likely to run."""
-    if step.op.name == "_embedding_bag":
-        return step._replace(op=operator_of(internals.aten._embedding_bag_forward_only.default))
-    return step

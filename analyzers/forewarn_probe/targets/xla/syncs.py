@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import sys
+from types import FrameType
+
 from torch import Tensor
 
+from forewarn_probe.places import is_user_file
 from forewarn_probe.targets.xla import arguments, table
 from forewarn_probe.targets.xla.watch import Call, Step, on_device
 
@@ -18,6 +23,8 @@ _SIZED_BY_VALUES = (
     "nonzero", "masked_select", "bincount", "_unique", "_unique2", "unique_dim", "unique_consecutive",
     "unique_dim_consecutive",
 )  # fmt: skip
+# Frames that only pass a read on.
+_GO_BETWEENS = re.compile(r"[/\\](forewarn_probe[/\\]|numpy[/\\]|torch[/\\](_tensor|overrides)\.py)")
 _INDEXING = ("__getitem__", "__setitem__", "narrow")
 
 
@@ -39,6 +46,14 @@ def cause(call: Call) -> str | None:
     if any(table.verdict(step.op) == "reads" for step in call.steps) and not _only_checks_on_cpu(call):
         return "bound" if call.name in _INDEXING else "inside"
     return None
+
+
+def is_in_library() -> bool:
+    """Whether a library's code, and not the user's own expression, makes the call that is under way."""
+    frame: FrameType | None = sys._getframe()
+    while frame and _GO_BETWEENS.search(frame.f_code.co_filename) and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is None or not is_user_file(frame.f_code.co_filename)
 
 
 def _is_sized_by_values(step: Step) -> bool:

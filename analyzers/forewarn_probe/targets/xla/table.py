@@ -11,7 +11,7 @@ from forewarn_probe.engine.hollow.operators import Operator
 _MEASURED = json.loads(Path(__file__).with_name("table.json").read_text(encoding="utf-8"))
 _OPS: dict[str, str] = _MEASURED["ops"]
 # Torch picks these only for a CPU tensor. On XLA the same call is put together from ops that are lowered.
-_ONLY_ON_CPU = ("_scaled_dot_product_flash_attention_for_cpu", "mkldnn_rnn_layer")
+_ONLY_ON_CPU = ("_scaled_dot_product_flash_attention_for_cpu", "mkldnn_rnn_layer", "_reshape_alias")
 
 VERSION: str = _MEASURED["version"]
 
