@@ -116,14 +116,12 @@ class Names:
         named = {getattr(getattr(dim, "root", dim), "__name__", None) for dim in self._dims}
         self._names: dict[str, str] = {}
         for node in program.graph.nodes:
-            value = node.meta.get("val")
-            for axis, size in enumerate(value.shape if node.op == "placeholder" and torch.is_tensor(value) else ()):
-                for symbol in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
-                    shapes = size.node.shape_env
-                    sources = [_name_of(each) for each in shapes.var_to_sources.get(symbol, ())]
-                    given = [shapes.source_name_to_debug_name.get(each, each) for each in sources]
-                    name = next((each for each in given if each in named), f"{node.name}.shape[{axis}]")
-                    self._names.setdefault(str(symbol), name)
+            shape = getattr(node.meta.get("val"), "shape", ()) if node.op == "placeholder" else ()
+            for axis, size in enumerate(shape):
+                if isinstance(size, torch.SymInt):
+                    for symbol in size.node.expr.free_symbols:
+                        given = (name for name in _aliases(symbol, size.node.shape_env) if name in named)
+                        self._names.setdefault(str(symbol), next(given, f"{node.name}.shape[{axis}]"))
 
     def spelt(self, size: Any) -> str:
         text = re.sub(r"\*\*|\*|//", r" \g<0> ", str(size))
@@ -142,8 +140,9 @@ class Names:
 
 def note_declarations() -> None:
     """From now on, a dimension such as `2 * n` keeps the place where it was written."""
-    kind: Any = getattr(dynamic_shapes, "Dim", None)
-    for each in (kind if isinstance(kind, type) else vars(dynamic_shapes)["_Dim"], dynamic_shapes._DerivedDim):
+    members = vars(dynamic_shapes)
+    # In older versions of torch, `Dim` is a function.
+    for each in (members["Dim" if isinstance(members["Dim"], type) else "_Dim"], members["_DerivedDim"]):
         each._derive = _noting(each._derive)
 
 
@@ -154,6 +153,11 @@ def _noting(derive: Any) -> Any:
         return dim
 
     return derive_and_note
+
+
+def _aliases(symbol: Any, shapes: Any) -> list[str]:
+    sources = map(_name_of, shapes.var_to_sources.get(symbol, ()))
+    return [shapes.source_name_to_debug_name.get(each, each) for each in sources]
 
 
 def _name_of(source: Any) -> str:
