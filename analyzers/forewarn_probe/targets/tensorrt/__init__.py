@@ -24,6 +24,10 @@ def ask(example: Example, options: Options) -> Answer:
     settings = {**options.given, **(options.given.get("options") or {})}
     if front_end := _OTHER_FRONT_ENDS.get(settings.get("ir", "")):
         return Answer(doubt=Doubt("gpu-kernels", f"the {front_end} front end of Torch-TensorRT"))
+    with capture.outside_engine():
+        installed = importlib.util.find_spec("torch_tensorrt") is not None and vendor.loads()
+    if not (installed or table.covers(settings)):
+        return Answer(unavailable=Doubt("backend-missing", "torch-tensorrt"))
     program = capture.program(example, options)
     if isinstance(program, Answer):
         if "backend" in settings and program.refusals:
@@ -31,12 +35,7 @@ def ask(example: Example, options: Options) -> Answer:
             return Answer(doubt=Doubt("backend", program.refusals[0].reason or "a graph break"))
         return program
     with capture.outside_engine():
-        if importlib.util.find_spec("torch_tensorrt") and vendor.loads():
-            judged = vendor.judge(program, settings)
-        elif table.covers(settings):
-            judged = table.judge(program, settings)
-        else:
-            return Answer(unavailable=Doubt("backend-missing", "torch-tensorrt"))
+        judged = (vendor.judge if installed else table.judge)(program, settings)
     return _answer(judged, settings, example, options)
 
 
