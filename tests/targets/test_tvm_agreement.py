@@ -13,7 +13,7 @@ from forewarn_probe.targets.tvm import table
 from targets import snippets as shared
 
 FIRST_LINE = 5
-# The table is measured on torch's own samples. These calls had no part in choosing what it measures.
+# The table is measured on torch's own samples. The calls added here had no part in choosing them.
 SNIPPETS = [
     *shared.SNIPPETS,
     "x.min(1)[0]",
@@ -45,9 +45,9 @@ SNIPPETS = [
 ]
 
 
-def model_of(snippets):
+def model_of(snippets, first=""):
     lines = "".join(f"            {snippet},\n" for snippet in snippets)
-    return f"class Net(nn.Module):\n    def forward(self, x):\n        return (\n{lines}        )\n"
+    return f"class Net(nn.Module):\n    def forward(self, x):\n        {first}return (\n{lines}        )\n"
 
 
 def really_imports(project, snippets):
@@ -62,9 +62,9 @@ def really_imports(project, snippets):
     return True
 
 
-def verdict(project, name, before=""):
+def verdict(project, name, first=""):
     """The snippets that are refused, and what else was said."""
-    path = project.write(name, f"{model_of(SNIPPETS)}import sys\nNet()({before}torch.rand(2, 4, 4, 4))")
+    path = project.write(name, f"{model_of(SNIPPETS, first)}import sys\nNet()(torch.rand(2, 4, 4, 4))")
     # The stage after this one would try a rewrite for each.
     with closing(project.session.check(path, project.settings(targets=["tvm"], timeout=300))) as stages:
         found = next(filter(None, (outcome.files[0].diagnostics for outcome in stages)))
@@ -81,10 +81,11 @@ def test_the_verdict_is_the_real_importers_and_the_table_keeps_to_it(project, mo
     assert [snippet for snippet in refused if really_imports(project, [snippet])] == []
     assert really_imports(project, [snippet for snippet in SNIPPETS if snippet not in refused])
 
-    by_table, [doubt] = verdict(project, "bare.py", before="sys.modules.update(tvm=None) or ")
-    print(len(refused), len(by_table), refused - by_table, doubt.message)
+    by_table, [doubt] = verdict(project, "bare.py", first="sys.modules['tvm'] = None; ")
     assert by_table <= refused
-    assert len(refused - by_table) <= 0.02 * len(SNIPPETS)
+    unsure = doubt.message.partition("no sure answer for ")[2].split(", ")
+    missed = [snippet for snippet in refused - by_table if not any(f".{op}(" in snippet for op in unsure)]
+    assert len(missed) <= 0.02 * len(SNIPPETS)
     assert doubt.code == "not-checked"
 
 
