@@ -171,4 +171,24 @@ def test_an_op_in_a_branch_is_found(project, set_up):
         """,
     )
     found = project.outcome(targets=["tensorrt"]).files[0].diagnostics
-    assert {each.op for each in found if each.code == "unsupported-op"} == {"aten::cond", "aten::lgamma"}
+    lines = {each.op: each.range.start.line for each in found if each.code == "unsupported-op"}
+    assert lines == {"higher_order::cond": 13, "aten::lgamma": 5}
+
+
+def test_an_op_with_a_converter_of_the_projects_own_is_no_finding(project):
+    project.write(
+        "model.py",
+        """
+        from torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter
+
+        @dynamo_tensorrt_converter(torch.ops.aten.lgamma.default)
+        def convert(ctx, target, args, kwargs, name): ...
+
+        class Net(nn.Module):
+            def forward(self, x):
+                return x.lgamma()
+
+        Net()(torch.rand(3))
+        """,
+    )
+    assert [each.code for each in project.outcome(targets=["tensorrt"]).files[0].diagnostics] == ["not-checked"]

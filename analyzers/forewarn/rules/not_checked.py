@@ -69,6 +69,7 @@ _KINDS = {
     "unmeasured": ("the measured table has no sure answer for {text}", "Try the real backend on those ops."),
     "stand-in": ("it calls code that a check replaces with a stand-in", "Try the real export."),
     "gpu-kernels": ("{text} can be asked only on a GPU, which a check never takes", "Create a real session."),
+    "front-end": ("Torch-TensorRT's {text} front end loads only beside a GPU", 'Pass `ir="dynamo"`.'),
     "legacy-graph": ("only the graphs of `dynamo=True` can be checked", "Create a real session."),
     "opset": ("the exporter has opsets {text} only", "Choose one of those."),
     "format": ("this version of Forewarn reads only Python files", "Move the model into a `.py` file."),

@@ -134,6 +134,14 @@ def path_to(layer: nn.Module, owner: object) -> str | None:
     return "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in name.split(".") if part)
 
 
+def of_torchs_own(module: nn.Module, owner: object) -> Layer | None:
+    """A layer of torch's, named as its owner's code would name it."""
+    if not type(module).__module__.startswith("torch."):
+        return None
+    path = path_to(module, owner)
+    return describe(module, f"self{path}" if path else "")
+
+
 def describe(module: nn.Module, name: str = "", direct: bool = True) -> Layer:
     # A subclass's first frame is its call of torch's own constructor.
     own = next(cls for cls in type(module).__mro__ if cls not in user_classes)

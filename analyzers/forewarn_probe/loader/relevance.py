@@ -43,7 +43,7 @@ _NOT_COMPUTING = (
 # With their stand-ins, these read no data and need no cluster.
 _STOOD_IN = (
     "torch.distributed.get_", "torch.distributed.is_", "torch.utils.data.", "torchvision.datasets.",
-    "torchvision.transforms.",
+    "torchvision.transforms.", "torch_xla.device", "torch_xla.core.xla_model.xla_device",
 )  # fmt: skip
 _PLAIN_BUILTINS = {
     "abs", "dict", "enumerate", "float", "getattr", "int", "isinstance", "iter", "len", "list", "max", "min", "next",

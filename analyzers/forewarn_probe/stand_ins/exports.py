@@ -64,6 +64,7 @@ def wish_only(function: str, model: Any, options: wishes.Options, call: Frame) -
         "torch.onnx.export": _onnx_target(options),
         "torch.jit.trace": "jit-trace",
         "torch.export.export": "export",
+        "torch_tensorrt.compile": "tensorrt",
     }
     if function in targets and all(wish.subject is not model or wish.example is None for wish in wishes.made):
         wishes.made.append(wishes.Wish(model, targets[function], options, call))

@@ -7,6 +7,7 @@ import ast
 from forewarn_probe.stand_ins.lightning import PACKAGES
 
 TRAINERS = ("lightning.Trainer", *(f"{package}{inner}.Trainer" for package in PACKAGES for inner in ("", ".trainer")))
+_SPAWNERS = ("torch.multiprocessing.spawn", "torch_xla.launch", "torch_xla.distributed.xla_multiprocessing.spawn")
 
 
 def simplify(call: ast.Call, name: str) -> None:
@@ -14,7 +15,7 @@ def simplify(call: ast.Call, name: str) -> None:
     if name in TRAINERS:
         # Loggers and callbacks need accounts, folders and packages, and bear on no shape.
         call.keywords = [keyword for keyword in call.keywords if keyword.arg == "precision"]
-    elif name == "torch.multiprocessing.spawn":
+    elif name in _SPAWNERS:
         _call_first_rank(call)
 
 

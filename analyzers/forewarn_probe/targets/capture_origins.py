@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -29,9 +31,14 @@ def marking() -> Iterator[None]:
     def create_and_mark(*args: Any, **kwargs: Any) -> fx.Node:
         node = create(*args, **kwargs)
         if _MARK not in node.meta.get("custom", {}) and (places := [Place.of(frame) for frame in user_frames()]):
+            called = calling[0] if calling else None
+            if hasattr(args[0], "output_graph"):
+                called, places = None, _inlined(args[0]) + places
+            elif called == "cond":
+                called, places = None, _replayed() or places
             # Every pass hands `custom` on to the nodes that it makes from this one.
             node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: len(_origins)}
-            _origins.append((calling[0] if calling else None, places))
+            _origins.append((called, places))
         return node
 
     fx.proxy.TracerBase.create_node = create_and_mark  # type: ignore[method-assign]
@@ -39,6 +46,27 @@ def marking() -> Iterator[None]:
         yield
     finally:
         fx.proxy.TracerBase.create_node = create  # type: ignore[method-assign]
+
+
+def _inlined(tracer: Any) -> list[Place]:
+    """The user's functions that Dynamo is reading, innermost first. It runs none of their frames."""
+    reader, places = tracer.output_graph.current_tx, []
+    while reader is not None:
+        if is_user_file(reader.f_code.co_filename) and reader.current_instruction.offset is not None:
+            places.append(Place(reader.f_code, reader.current_instruction.offset, reader.lineno))
+        reader = reader.parent
+    return places
+
+
+def _replayed() -> list[Place]:
+    """Where Dynamo read the op that its generated code is running now."""
+    frame: Any = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<eval_with_key>"):
+        frame = frame.f_back
+    if frame is None or not isinstance(module := frame.f_locals.get("self"), fx.GraphModule):
+        return []
+    name = re.split(r"[ :]", linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip())[0]
+    return next((_origin(node)[1] for node in module.graph.nodes if node.name == name), [])
 
 
 def stack_of(node: fx.Node) -> list[Frame]:
@@ -86,8 +114,5 @@ def _modules(node: fx.Node, model: nn.Module) -> list[nn.Module]:
 
 
 def _layer(modules: list[nn.Module]) -> Layer | None:
-    if not type(modules[-1]).__module__.startswith("torch."):
-        return None
     owner = next((each for each in reversed(modules) if type(each) in layers.user_classes), None)
-    path = layers.path_to(modules[-1], owner)
-    return layers.describe(modules[-1], f"self{path}" if path else "")
+    return layers.of_torchs_own(modules[-1], owner)

@@ -21,7 +21,7 @@ from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options, capture_origins, capture_sizes
-from forewarn_probe.targets.tracing import _entry
+from forewarn_probe.targets.tracing import entry_of
 
 Export = Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
 
@@ -95,7 +95,7 @@ def _as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
 
 
 def _explain(error: BaseException, sizes: capture_sizes.Watch, example: Example, options: Options) -> Answer:
-    entry = [options.call] if options.call else _entry(example.model)
+    entry = [options.call] if options.call else entry_of(example.model)
     text = f"{type(error).__name__}: {error}"
     stack = [place.frame() for _, place in raised_in(error)]
     if not stack and (pinned := sizes.refusals(text, entry)):

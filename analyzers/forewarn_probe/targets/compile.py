@@ -50,7 +50,7 @@ def ask(example: calls.Example, options: Options) -> Answer:
             doubt = Doubt("hardware", "the code asks whether a tensor is on a GPU", _stack(each)[0].span)
         elif not refusals or any(places.is_user_file(frame.filename) for frame in each.traced):
             # A break with no frame of the user's is met again, inside the library whose call broke before.
-            stack = _stack(each) or _entry(example)
+            stack = _stack(each) or entry_of(example)
             if stack:
                 refusals.setdefault(stack[0].span, _refusal(each, stack, whole))
             else:
@@ -80,7 +80,7 @@ def _refusal(found: Break, stack: list[Frame], whole: bool) -> Refusal:
     return Refusal(None, stack, explanation[1] if explanation else category, kind="break", details=details)
 
 
-def _entry(example: calls.Example) -> list[Frame]:
+def entry_of(example: calls.Example) -> list[Frame]:
     return [place.frame() for place, _ in layers.birth_of(example.model).frames[:1]]
 
 

@@ -176,11 +176,11 @@ def unanswered(error: BaseException, example: Example) -> Answer:
         return Answer(doubt=doubt)
     if guessed := doubts.current():
         return Answer(doubt=guessed[0])
-    stack = [place.frame() for _, place in raised_in(error)] or _entry(example.model)
+    stack = [place.frame() for _, place in raised_in(error)] or entry_of(example.model)
     return Answer(failure=Fault(example.key, type(error).__name__, str(error)[:2000], stack))
 
 
-def _entry(model: nn.Module) -> list[Frame]:
+def entry_of(model: nn.Module) -> list[Frame]:
     code = getattr(type(model).forward, "__code__", None)
     if code and type(model) in layers.user_classes:
         return [Frame(Span(code.co_filename, code.co_firstlineno), "forward")]

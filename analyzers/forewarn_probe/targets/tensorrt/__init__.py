@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import importlib.util
 import operator
+import re
 from dataclasses import replace
 from typing import Any
 
 from torch import fx
 
 from forewarn_probe.engine.calls import Example
+from forewarn_probe.places import sources
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options, capture, pieces
 from forewarn_probe.targets.tensorrt import graphs, table, vendor
 from forewarn_probe.targets.tensorrt.graphs import Judged, Refused, Unknown
-from forewarn_probe.targets.tracing import _entry
+from forewarn_probe.targets.tracing import entry_of
 
 _MIN_BLOCK_SIZE = 5
+_REGISTRATION = re.compile(r"tensorrt_converter\(\s*(?:key=)?(?:torch\.)?(?:ops\.)?([\w.]+)")
 _OTHER_FRONT_ENDS = {"ts": "TorchScript", "torchscript": "TorchScript", "fx": "FX"}
 
 
 def ask(example: Example, options: Options) -> Answer:
     settings = {**options.given, **(options.given.get("options") or {})}
     if front_end := _OTHER_FRONT_ENDS.get(settings.get("ir", "")):
-        return Answer(doubt=Doubt("gpu-kernels", f"the {front_end} front end of Torch-TensorRT"))
+        return Answer(doubt=Doubt("front-end", front_end))
     with capture.outside_engine():
         installed = importlib.util.find_spec("torch_tensorrt") is not None and vendor.loads()
     if not (installed or table.covers(settings)):
@@ -47,12 +50,14 @@ def _answer(judged: Judged, settings: dict[str, Any], example: Example, options:
     for node, ruling in judged.rulings.items():
         if ruling is None or node.target is operator.getitem or _names(node) & sent:
             continue
+        if _has_own_converter(node):
+            ruling = Unknown()
         if isinstance(ruling, Refused):
-            refusal = replace(_refusal(node, example), reason=ruling.reason, falls_back=not whole)
+            refusal = replace(capture.refusal(node, example), reason=ruling.reason, falls_back=not whole)
             # One call of the user's may have become several nodes.
             refusals.setdefault((refusal.op, str(node.meta.get("custom") or id(node))), refusal)
         else:
-            unknown.setdefault((_refusal(node, example).op or "").removeprefix("aten::"), ruling)
+            unknown.setdefault((capture.refusal(node, example).op or "").removeprefix("aten::"), ruling)
 
     ops = graphs.ops_of(judged.module)
     able = {node: judged.rulings[node] is None and str(node.target) not in sent for node in ops}
@@ -64,19 +69,17 @@ def _answer(judged: Judged, settings: dict[str, Any], example: Example, options:
     if not any(taken) and not unknown:
         longest = max((len(block) for block in blocks if able[block[0]]), default=0)
         details = {"ops": len(ops), "longest": longest, "min_block_size": least}
-        stack = [options.call] if options.call else _entry(example.model)
+        stack = [options.call] if options.call else entry_of(example.model)
         refusals["nothing"] = Refusal(None, stack, None, kind="nothing", details=details, falls_back=True)
     return Answer(
         refusals=list(refusals.values()), doubt=_doubt(unknown), coverage=pieces.coverage(taken), table=judged.table
     )
 
 
-def _refusal(node: fx.Node, example: Example) -> Refusal:
-    refusal = capture.refusal(node, example)
-    if refusal.op not in ("aten::cond", "higher_order::cond"):
-        return refusal
-    # What a branch holds may be marked as made by the `torch.cond`.
-    return replace(refusal, op=f"aten::{getattr(node.target, '__name__', '').partition('.')[0]}")
+def _has_own_converter(node: fx.Node) -> bool:
+    """A check runs no registration of the project's, so the text has to tell."""
+    registered = (name for text in sources.values() for name in _REGISTRATION.findall(text))
+    return not _names(node).isdisjoint(registered)
 
 
 def _names(node: fx.Node) -> set[str]:

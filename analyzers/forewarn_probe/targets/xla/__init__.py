@@ -11,7 +11,7 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda import placement
 from forewarn_probe.engine.record import leaves, running
 from forewarn_probe.places import Place, receiver, user_frames
-from forewarn_probe.protocol import Doubt, Frame, Layer, Refusal
+from forewarn_probe.protocol import Doubt, Frame, Refusal
 from forewarn_probe.targets import Answer, Options, pieces, syntax
 from forewarn_probe.targets.xla import syncs, table
 from forewarn_probe.targets.xla.fallbacks import Fallback, judge
@@ -61,20 +61,13 @@ class _Run:
         module = running[-1] if running else self.model
         built = layers.birth_of(module).frames or layers.birth_of(self.model).frames
         stack = [Place.of(frame).frame() for frame in frames] or [place.frame() for place, _ in built[:1]]
-        layer = _layer(module, receiver(frames[0]) if frames else None)
+        layer = layers.of_torchs_own(module, receiver(frames[0]) if frames else None)
         if fallback:
             self.refusals.append(Refusal(fallback.op, stack, fallback.reason, layer=layer, falls_back=True))
         if cause:
             stack = [_at_test(stack[0]), *stack[1:]] if cause == "branch" and stack else stack
             details = {"cause": cause, "library": syncs.is_in_library()}
             self.refusals.append(Refusal(None, stack, None, layer=layer, kind="recompiles", details=details))
-
-
-def _layer(module: nn.Module, owner: object) -> Layer | None:
-    if not type(module).__module__.startswith("torch."):
-        return None
-    path = layers.path_to(module, owner)
-    return layers.describe(module, f"self{path}" if path else "")
 
 
 def _at_test(frame: Frame) -> Frame:
