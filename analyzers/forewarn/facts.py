@@ -7,6 +7,7 @@ from forewarn_probe.protocol import (
     LayerTable,
     Message,
     NotAModel,
+    Operators,
     Ran,
     Read,
     ShapesDone,
@@ -28,6 +29,7 @@ class Facts:
     layers: dict[str, LayerTable] = field(default_factory=dict)
     """Those of each model's first run, where the plan asks for them."""
     shapes: ShapesDone | None = None
+    operators: Operators | None = None
     early: bool = False
     """Whether the run is still under way, so that a model which has not run may yet do so."""
 
@@ -49,6 +51,8 @@ class Facts:
                 self.layers[message.model] = message
             case ShapesDone():
                 self.shapes = message
+            case Operators():
+                self.operators = message
 
     def forget_guesses_in(self, elsewhere: set[str], path: str) -> None:
         """Other files' call sites run other models too, and a doubt about those is none about this file."""

@@ -36,6 +36,7 @@ def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Run
     run = Run(
         Report(files=list(map(shorten_paths, outcome.files))),
         {shorten_path(str(file)): text for file, text in outcome.texts.items()},
+        [],
     )
     if not outcome.files[0].models:
         return [], run

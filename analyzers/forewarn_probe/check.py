@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from forewarn_probe import channel, comments, doubts, originals, shapes, stand_ins
+from forewarn_probe import channel, comments, doubts, operators, originals, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
 from forewarn_probe.engine.hollow import Hollow
@@ -39,6 +39,9 @@ _AFFORDABLE_BYTES = 1 << 30
 
 
 def run(plan: Plan, emit: Callable[[Message], None]) -> None:
+    if plan.operators is not None:
+        emit(operators.describe(plan.operators))
+        return
     check = Check(plan, emit)
     engine = Hollow(None) if plan.real else Hollow()
     with recorder, engine:

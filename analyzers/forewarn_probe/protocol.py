@@ -74,6 +74,8 @@ class Plan(Message):
     """Compute every value, to confirm an error that came after a guess."""
     layers: bool = False
     """Record what each layer takes and gives."""
+    operators: list[str] | None = None
+    """Run nothing, and describe these ops of TorchScript's."""
 
 
 # The life of a probe
@@ -343,3 +345,32 @@ class Verdict(Message):
     """The package and version whose measured table gave the answer, where the package itself was not asked."""
     guessed: bool = False
     """Whether the example was inferred, so that a refusal which depends on sizes may not hold for the real ones."""
+
+
+@dataclass(frozen=True)
+class Overload(Message):
+    name: str
+    names: list[str]
+    required: list[str]
+    types: list[str]
+    """Of the arguments that may be given by position."""
+    result: str | None
+    variadic: bool
+
+
+@dataclass(frozen=True)
+class Upgrader(Message):
+    name: str
+    version: int
+    """The first archive version that does without it."""
+
+
+@dataclass(frozen=True)
+class Operators(Message):
+    """What the user's torch knows of the ops in an archive."""
+
+    release: str
+    newest_version: int
+    overloads: dict[str, list[Overload]]
+    upgraders: dict[str, list[Upgrader]]
+    """By overload."""

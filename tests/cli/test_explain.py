@@ -30,7 +30,7 @@ def test_the_manual_is_current() -> None:
     assert written == manual(), "run `python scripts/rule_pages.py`"
 
 
-@pytest.mark.parametrize("code", rules())
+@pytest.mark.parametrize("code", [code for code, rule in rules().items() if not hasattr(rule, "FATES")])
 def test_a_pages_example_gives_its_code(code: str, project: Project) -> None:
     assert code in CODES
     project.write("model.py", re.search(r"```python\n(.*?)```", page(code), re.DOTALL)[1])

@@ -72,7 +72,7 @@ def _places(related: list[Related]) -> Iterator[str]:
 
 def _link(place: Related) -> str:
     path, start = Path(place.path), place.range.start
-    return f"[{prose(path.name)}:{start.line}]({path.as_uri()}#L{start.line})"
+    return f"[{prose(path.name)}:{start.line}]({path.absolute().as_uri()}#L{start.line})"
 
 
 def _describe(model: Model) -> str:

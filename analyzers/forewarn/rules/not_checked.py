@@ -72,6 +72,9 @@ _KINDS = {
     "front-end": ("Torch-TensorRT's {text} front end loads only beside a GPU", 'Pass `ir="dynamo"`.'),
     "legacy-graph": ("only the graphs of `dynamo=True` can be checked", "Create a real session."),
     "opset": ("the exporter has opsets {text} only", "Choose one of those."),
+    "archive": ("{text}", "Copy or save it again. The manual's page on old code gives the limits."),
+    "no-code": ("it is {text}", "Check the Python file that defines the model."),
+    "foreign-op": ("it calls {text}, from outside torch", "Import the package that defines it before the load."),
     "format": ("this version of Forewarn reads only Python files", "Move the model into a `.py` file."),
 }  # fmt: skip
 

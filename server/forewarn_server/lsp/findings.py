@@ -81,7 +81,7 @@ class Findings:
             )
 
     def _uri(self, path: Path) -> str:
-        return self._documents[path].uri if path in self._documents else path.as_uri()
+        return self._documents[path].uri if path in self._documents else path.absolute().as_uri()
 
     def _index(self, path: Path) -> LineIndex:
         if path in self._documents:
