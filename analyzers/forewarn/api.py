@@ -69,7 +69,10 @@ def run(
     return Run(
         Report(files=[shorten_paths(report) for report in reports]),
         {shorten_path(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
-        [summary for outcome in outcomes for summary in outcome.summaries],
+        # A script and the file of its model both sum that model up.
+        list(
+            {(each.path, each.range, each.target): each for outcome in outcomes for each in outcome.summaries}.values()
+        ),
     )
 
 

@@ -1,7 +1,6 @@
 """Sums up what each target said of each model."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from forewarn.outcome import Summary
 from forewarn.report import Coverage
@@ -29,10 +28,11 @@ def summaries(roster: Roster, refused: list[tuple[Verdict, Finding]]) -> Iterato
     for key, target in dict.fromkeys((each.model, each.target) for each in verdicts):
         own = [each for each in verdicts if (each.model, each.target) == (key, target)]
         sites = [(found.path, found.diagnostic.range) for verdict, found in refused if any(verdict is v for v in own)]
-        name, where = roster.name_of(key)
+        home = roster.files[key.rpartition(":")[0]]
+        name, where = (roster if home is roster.source else Roster(home, roster.facts, roster.files)).name_of(key)
         coverage = next((each for each in coverage_of(key, own)), None)
         headline = _headline(name, coverage, bool(sites), any(each.doubt for each in own)) if coverage else None
-        yield Summary(Path(roster.source.path), where, target, _answer(own, len(set(sites)), coverage), headline, sites)
+        yield Summary(home.path, where, target, _answer(own, len(set(sites)), coverage), headline, sites)
 
 
 def _answer(verdicts: list[Verdict], places: int, coverage: Coverage | None) -> str:

@@ -52,3 +52,10 @@ def test_a_masked_sum_is_written_with_where(project):
     [found] = project.outcome(targets=["xla"]).files[0].diagnostics
     assert found.code == "recompiles"
     assert [fix.edits[0].text for fix in found.fixes] == ["x.where((x > 0), 0).sum()"]
+
+
+def test_a_script_sums_up_a_model_from_another_file(project):
+    model = project.write("net.py", MODEL.format("self.stem(x)").replace("Net()(", "("))
+    project.write("run.py", "from net import Net\nNet().to('xla')(torch.rand(2, 3, 9, 9).to('xla'))")
+    [summary] = project.outcome("run.py").summaries
+    assert (summary.path, summary.target, summary.headline[:9]) == (model, "xla", "Of `Net`,")

@@ -42,7 +42,11 @@ def hover(
     if outcome:
         lines = split_lines(outcome.texts.get(path, ""))
         names = [Hover(name_range(model, lines), _describe(model)) for model in outcome.files[0].models]
-        notes = [Hover(each.range, f"{code(each.target)}: {prose(each.answer)}") for each in outcome.summaries]
+        notes = [
+            Hover(each.range, f"{code(each.target)}: {prose(each.answer)}")
+            for each in outcome.summaries
+            if each.path == path
+        ]
         calls = [Hover(each.range, f"Inferred call: {code(each.code)}") for each in outcome.examples if each.ran]
         parts += [part for part in names + calls + notes if part.range.holds(position)]
     if not parts:
