@@ -1,6 +1,6 @@
 """Turns the facts about one file into its outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,8 @@ from forewarn.examples import comments
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.trying import Advice
+from forewarn.history.faults import without_missing_packages
+from forewarn.history.review import Review
 from forewarn.merge import merge_diagnostics
 from forewarn.outcome import Outcome
 from forewarn.project.files import Files, Unreadable
@@ -18,27 +20,40 @@ from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import FileReport, Position, Range
 from forewarn.roster import Roster
-from forewarn.rules import capture_failed, not_checked, refusals, target_unavailable
+from forewarn.rules import capture_failed, not_checked, refusals, removed_api, target_unavailable
 from forewarn.rules.pages import fault_rules
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import quote
 from forewarn_probe.protocol import Doubt, Fault
 
 
-def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, adviser: Adviser) -> Outcome:
+def outcome_of(
+    source: Source,
+    facts: Facts,
+    files: Files,
+    settings: Settings,
+    adviser: Adviser,
+    review: Review,
+    on_sight: Sequence[Finding] = (),
+) -> Outcome:
+    """`on_sight` are the findings that needed no run."""
     for path in facts.read:
         with suppress(Unreadable):
             files[path]
+    facts = without_missing_packages(facts)
     roster = Roster(source, facts, files)
     refused = [
         (verdict, _advised(finding, adviser.advice_on_refusal(refusal)))
         for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
-        if not _is_ignored(finding, files, settings)
+        if not is_ignored(finding, files, settings)
     ]
     findings = [
+        *on_sight,
+        *review.findings(facts),
         *(
             _advised(finding_for(_apart(fault, facts), files), adviser.advice_on(fault))
             for fault in facts.certain_faults
+            if not review.behind(fault)
         ),
         *(finding for _, finding in refused),
         *(() if facts.early else roster.findings()),
@@ -46,7 +61,7 @@ def outcome_of(source: Source, facts: Facts, files: Files, settings: Settings, a
     ]
     by_file = {source.path: list[Finding]()}
     for finding in findings:
-        if not _is_ignored(finding, files, settings):
+        if not is_ignored(finding, files, settings):
             by_file.setdefault(finding.path, []).append(finding)
     models = [
         replace(model, coverage=verdicts.coverage_of(entry.key, facts.verdicts))
@@ -72,7 +87,8 @@ def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:
 
 def finding_for(fault: Fault, files: Files) -> Finding:
     spot = Spot(files, fault.stack, fault.layer)
-    finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in fault_rules())))
+    # A uint8 mask is a dtype's fault too, but that torch has changed says more.
+    finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in (removed_api, *fault_rules()))))
     return finding
 
 
@@ -109,7 +125,7 @@ def _unanswered(facts: Facts, roster: Roster) -> Iterator[Finding]:
             yield not_checked.check(what, verdict.doubt, source.path, where, files, targets=(verdict.target,))
 
 
-def _is_ignored(finding: Finding, files: Files, settings: Settings) -> bool:
+def is_ignored(finding: Finding, files: Files, settings: Settings) -> bool:
     code, where, source = finding.diagnostic.code, finding.diagnostic.range, files[finding.path]
     last = max(margins(source.text, where) if "forewarn:" in source.text else (), default=where.end.line)
     return code in settings.ignore or comments.is_ignored(source, code, range(where.start.line, last + 1))

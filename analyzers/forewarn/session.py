@@ -8,18 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from forewarn import archive_check
 from forewarn.errors import ForewarnError
 from forewarn.examples.notebooks import without_notebooks
 from forewarn.examples.planning import Planner
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
+from forewarn.fixes.modernising import try_rewrites
+from forewarn.history.review import Review
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
-from forewarn.reporting import outcome_of, refusal_of
+from forewarn.reporting import is_ignored, outcome_of, refusal_of
 from forewarn.runner.interpreter import find_interpreter
 from forewarn.runner.pool import Limits, ProbePool
 from forewarn_probe.protocol import Doubt, Plan
@@ -63,7 +66,15 @@ class Session:
     ) -> Iterator[tuple[Outcome, Facts]]:
         """Each stage's outcome, with the facts behind it."""
         files = Files(buffers)
-        if path.suffix in (".ipynb", ".pt", ".pth", ".pt2"):
+
+        def prober() -> Prober:
+            limits = Limits(settings.timeout, settings.memory)
+            return Prober(self._pool, find_interpreter(settings.python), limits, cancel)
+
+        if archive_check.is_archive(path):
+            yield archive_check.outcome_of(path, files, settings, prober), Facts()
+            return
+        if path.suffix == ".ipynb":
             yield refusal_of(path, Doubt("format", path.suffix), files), Facts()
             return
         try:
@@ -76,17 +87,27 @@ class Session:
             yield refusal_of(path, doubt, files), Facts()
             return
         plan = planner.plan() if planner.may_have_work else None
-        if plan is None:
-            yield Outcome([FileReport(str(path), [], [])], {path: source.text}), Facts()
+        on_sight = archive_check.findings_for_loads(source, files, settings, prober)
+        adviser, review, facts = Adviser(files), Review(source, files, settings.python), Facts()
+        if plan is None and not on_sight and not review.found(facts):
+            yield Outcome([FileReport(str(path), [], [])], {path: source.text}), facts
             return
-        prober = Prober(
-            self._pool, find_interpreter(settings.python), Limits(settings.timeout, settings.memory), cancel
-        )
-        adviser, facts = Adviser(files), Facts()
-        for facts in prober.stages(replace(plan, layers=layers)):
-            yield without_notebooks(outcome_of(source, _pruned(facts, plan), files, settings, adviser)), facts
-        if not layers and adviser.try_fixes(facts, partial(_recheck, path, settings, files, prober)):
-            yield without_notebooks(outcome_of(source, facts, files, settings, adviser)), facts
+
+        def outcome() -> Outcome:
+            return without_notebooks(outcome_of(source, facts, files, settings, adviser, review, on_sight))
+
+        for stage in prober().stages(replace(plan, layers=layers)) if plan else [Facts()]:
+            facts = _pruned(stage, plan) if plan else stage
+            yield outcome(), facts
+        if layers:
+            return
+        recheck = partial(_recheck, path, settings, files, prober()) if plan else None
+        shown = [use for use, finding in review.found(facts).items() if not is_ignored(finding, files, settings)]
+        if recheck and adviser.try_fixes(facts, recheck):
+            yield outcome(), facts
+        try_rewrites(shown, review, facts, recheck)
+        if review.fixes:
+            yield outcome(), facts
 
 
 def _recheck(

@@ -1,7 +1,7 @@
 """Edits applied to text, and which fixes can be applied together."""
 
 from collections.abc import Iterable
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, product
 
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Edit, Fix, Position
@@ -39,10 +39,10 @@ def compatible(candidates: Iterable[Fix]) -> list[Fix]:
     fixes: list[Fix] = []
     taken: set[Edit] = set()
     for fix in candidates:
-        edits = taken.union(fix.edits)
-        if edits != taken and not any(_collide(*pair) for pair in combinations(edits, 2)):
+        new = set(fix.edits) - taken
+        if new and not any(_collide(*pair) for pair in (*combinations(new, 2), *product(new, taken))):
             fixes.append(fix)
-            taken = edits
+            taken |= new
     return fixes
 
 

@@ -1,11 +1,24 @@
 """Which Python runs the probe."""
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from forewarn.errors import ForewarnError
+
+# The working directory leaves the path first, so that no file of the user's is imported.
+_ASK_VERSION = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from importlib.metadata import distribution
+torch = distribution("torch")
+print(torch.version, torch.locate_file(""), sep="\\n")
+"""
+_PATIENCE_SECONDS = 10
+_versions: dict[str, tuple[tuple[int, int] | None, Path, float | None]] = {}
 
 
 def find_interpreter(requested: str | None) -> str:
@@ -23,6 +36,32 @@ def find_interpreter(requested: str | None) -> str:
         if (prefix := os.environ.get(variable)) and _has_torch(Path(prefix)) and (found := _python_in(Path(prefix))):
             return os.path.abspath(found)
     return sys.executable
+
+
+def torch_version(python: str) -> tuple[int, int] | None:
+    """From the package's metadata, so torch is not imported. Asked again only once its folder of packages changes."""
+    if python not in _versions or _modified(_versions[python][1]) != _versions[python][2]:
+        try:
+            answer = subprocess.run(
+                [python, "-B", "-c", _ASK_VERSION],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PATIENCE_SECONDS,
+                check=False,
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            answer = b""
+        found = re.search(r"^(\d+)\.(\d+).*\n(.+)", os.fsdecode(answer), re.MULTILINE)
+        packages = Path(found[3].strip() if found else python)
+        _versions[python] = (int(found[1]), int(found[2])) if found else None, packages, _modified(packages)
+    return _versions[python][0]
+
+
+def _modified(path: Path) -> float | None:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return None
 
 
 def not_found(python: str) -> ForewarnError:

@@ -1,0 +1,71 @@
+"""Tries the rewrites of old APIs. They are tried together, so that fifty cost one check."""
+
+from forewarn.facts import Facts
+from forewarn.fixes import editing
+from forewarn.fixes.trying import Recheck, edited, place_of
+from forewarn.history.edits import Rewriting, rewriting
+from forewarn.history.review import Review
+from forewarn.history.uses import Use, uses_in
+from forewarn.project.notebooks import parsed
+from forewarn.project.source import Source
+from forewarn.report import Fix
+
+_MOST_CHECKS = 8
+_Batch = dict[Use, Rewriting]
+
+
+def try_rewrites(uses: list[Use], review: Review, before: Facts, recheck: Recheck | None) -> None:
+    """Gives the review each fix that passes. There is no `recheck` for a file with nothing to run."""
+    proposed = {use: new for use in uses if (new := rewriting(use))}
+    waiting = [proposed] if proposed else []
+    for _ in range(_MOST_CHECKS):
+        if not waiting:
+            return
+        batch, nested = _apart(waiting.pop(0))
+        waiting += [nested] if nested else []
+        clean = _judge(batch, review, before, recheck)
+        if clean or (clean is not None and len(batch) == 1):
+            review.fixes |= {use: Fix(new.title, True, clean and new.exact, new.edits) for use, new in batch.items()}
+            continue
+        if clean is not None:
+            review.fixes |= {use: Fix(new.title, True, False, new.edits) for use, new in batch.items()}
+        if len(pairs := list(batch.items())) > 1:
+            waiting += [dict(pairs[: len(pairs) // 2]), dict(pairs[len(pairs) // 2 :])]
+
+
+def _apart(batch: _Batch) -> tuple[_Batch, _Batch]:
+    """Those that go together, and the others."""
+    fixes = {use: Fix(new.title, False, False, new.edits) for use, new in batch.items()}
+    taken = set(map(id, editing.compatible(fixes.values())))
+    together = {use: new for use, new in batch.items() if id(fixes[use]) in taken}
+    return together, {use: new for use, new in batch.items() if use not in together}
+
+
+def _judge(batch: _Batch, review: Review, before: Facts, recheck: Recheck | None) -> bool | None:
+    """None if the edits fail. False if they pass, and bring a later fault to light."""
+    edits = list(dict.fromkeys(edit for new in batch.values() for edit in new.edits))
+    texts = edited(edits, review.files)
+    if not all(_are_gone(batch, review.files[path], text) for path, text in texts.items()):
+        return None
+    if recheck is None:
+        return True
+    after = recheck(texts)
+    if after is None or after.shapes is None or len(before.ran) > len(after.ran):
+        return None
+    mended = [each for each in before.certain_faults if review.behind(each) in batch]
+    known = {place_of(each, edits) for each in before.faults if each not in mended}
+    new = [each for each in after.certain_faults if place_of(each) not in known]
+    stopped = bool(mended) or any(use.change.removed for use in batch)
+    reached = max((each.progress for each in mended), default=-1)
+    rewritten = {(edit.path, edit.range.start.line) for edit in edits}
+    if (new and not stopped) or (not stopped and len(after.unchecked) > len(before.unchecked)):
+        return None
+    for fault in new:
+        if fault.progress < reached or any((f.span.path, f.span.line) in rewritten for f in fault.stack[:1]):
+            return None
+    return not new
+
+
+def _are_gone(batch: _Batch, source: Source, text: str) -> bool:
+    own = sum(use.source.path == source.path for use in batch)
+    return parsed(text) is not None and len(uses_in(Source(source.path, text))) <= len(uses_in(source)) - own
