@@ -69,6 +69,10 @@ def test_a_method_is_found_on_what_is_known_to_be_a_tensor(project):
     """)
 
 
+def test_a_name_that_is_rebound_many_times_is_followed_once(project):
+    project.check("def f(x):\n" + "    x = x.data\n" * 40 + "    return x.symeig()\n")
+
+
 def test_code_for_another_torch_is_no_fault(project):
     project.check("""
         try:
@@ -141,6 +145,19 @@ def test_what_only_a_run_can_see(project, code, safe):
         Net()(torch.ones(3, 3))
     """)
     assert any(fix.safe for fix in report.diagnostics[0].fixes) == safe
+
+
+def test_a_fix_that_uncovers_the_next_removed_call_is_safe(project):
+    report = project.check("""
+        class Net(nn.Module):
+            def forward(self, x):
+                a, _ = x.solve(x)
+                #      ^^^^^^^^^^ removed-api
+                return a.rfft(1)
+
+        Net()(torch.eye(3))
+    """)
+    assert "a = torch.linalg.solve(x, x)" in fixed(project, report)
 
 
 def test_a_guard_that_misleads_is_found_by_the_run(project):

@@ -1,14 +1,18 @@
 """Tries the rewrites of old APIs. They are tried together, so that fifty cost one check."""
 
+from pathlib import Path
+
 from forewarn.facts import Facts
 from forewarn.fixes import editing
-from forewarn.fixes.trying import Recheck, edited, place_of
+from forewarn.fixes.trying import Recheck, edited, moved_line, place_of
 from forewarn.history.edits import Rewriting, rewriting
+from forewarn.history.faults import use_behind
 from forewarn.history.review import Review
 from forewarn.history.uses import Use, uses_in
 from forewarn.project.notebooks import parsed
 from forewarn.project.source import Source
 from forewarn.report import Fix
+from forewarn_probe.protocol import Fault, Span
 
 _MOST_CHECKS = 8
 _Batch = dict[Use, Rewriting]
@@ -54,16 +58,26 @@ def _judge(batch: _Batch, review: Review, before: Facts, recheck: Recheck | None
         return None
     mended = [each for each in before.certain_faults if review.behind(each) in batch]
     known = {place_of(each, edits) for each in before.faults if each not in mended}
-    new = [each for each in after.certain_faults if place_of(each) not in known]
+    # The next removed call, which the run could not reach before, says nothing against these edits.
+    new = [each for each in after.certain_faults if place_of(each) not in known and not _is_old(each, texts, review)]
     stopped = bool(mended) or any(use.change.removed for use in batch)
     reached = max((each.progress for each in mended), default=-1)
-    rewritten = {(edit.path, edit.range.start.line) for edit in edits}
+    rewritten = {(edit.path, moved_line(Span(edit.path, edit.range.start.line), edits)) for edit in edits}
     if (new and not stopped) or (not stopped and len(after.unchecked) > len(before.unchecked)):
         return None
     for fault in new:
         if fault.progress < reached or any((f.span.path, f.span.line) in rewritten for f in fault.stack[:1]):
             return None
     return not new
+
+
+def _is_old(fault: Fault, texts: dict[Path, str], review: Review) -> bool:
+    if not fault.stack:
+        return False
+    span = fault.stack[0].span
+    path = Path(span.path)
+    source = Source(path, texts.get(path) or review.files.text(path))
+    return use_behind(fault, source, source.range_of(span)) is not None
 
 
 def _are_gone(batch: _Batch, source: Source, text: str) -> bool:

@@ -2,10 +2,11 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Scope = Function | ast.Lambda | ast.ClassDef | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_Binder = ast.stmt | ast.Name | ast.arg | ast.ExceptHandler | ast.MatchAs
 Meaning = str | ast.expr | ast.arg | None
 """What one binding gives a name: an import's dotted name, a value, a parameter, or something unknown."""
 
@@ -19,8 +20,8 @@ class Names:
         self._bound: dict[ast.AST, dict[str, list[Meaning]]] = defaultdict(dict)
         for node in self.parents:
             if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
-                self.reads[node.id if isinstance(node, ast.Name) else node.attr].append(node)
-            for name, meaning in self._bindings(node):
+                self.reads[_last_word(node)].append(node)
+            for name, meaning in self._bindings(node) if isinstance(node, _Binder) else ():
                 scope = next(self._scopes(node))
                 self._bound[scope].setdefault(name, []).append(meaning)
                 if isinstance(node, ast.Global | ast.Nonlocal):
@@ -29,18 +30,31 @@ class Names:
     def meanings(self, name: str, at: ast.AST) -> list[Meaning]:
         return next((self._bound[scope][name] for scope in self._scopes(at) if name in self._bound[scope]), [])
 
-    def dotted(self, node: ast.AST, seen: frozenset[ast.AST] = frozenset()) -> str | None:
+    def dotted(self, node: ast.AST, seen: frozenset[str] = frozenset()) -> str | None:
         """`torch.eig` for `th.eig`, if every binding of the name agrees."""
         if isinstance(node, ast.Attribute):
             owner = self.dotted(node.value, seen)
             return owner and f"{owner}.{node.attr}"
-        if not isinstance(node, ast.Name) or node in seen:
+        if not isinstance(node, ast.Name) or node.id in seen:
             return None
         found = {
-            self.dotted(each, seen | {node}) if isinstance(each, ast.AST) else each
+            self.dotted(each, seen | {node.id}) if isinstance(each, ast.AST) else each
             for each in self.meanings(node.id, node)
         }
         return found.pop() if len(found) == 1 else None
+
+    def aliases(self, words: Container[str]) -> set[str]:
+        """The names that an import or an assignment may have given to something called one of these words."""
+        last_words = [
+            (name, each.rpartition(".")[2] if isinstance(each, str) else _last_word(each))
+            for scope in self._bound.values()
+            for name, meanings in scope.items()
+            for each in meanings
+        ]
+        found: set[str] = set()
+        while more := {name for name, word in last_words if word in words or word in found} - found:
+            found |= more
+        return found
 
     def name_for(self, module: str, at: ast.AST) -> str | None:
         names = (name for scope in self._scopes(at) for name in self._bound[scope])
@@ -83,3 +97,7 @@ class Names:
                 yield node.name, None
             case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
                 yield name, None
+
+
+def _last_word(node: Meaning) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""

@@ -15,10 +15,11 @@ from forewarn.project.source import Source
 from forewarn.report import Range
 from forewarn_probe.protocol import Span
 
-_SIGNS = frozenset(word for each in CHANGES for word in (each.arguments if each.form == "with" else [each.word])) - {
-    "Tensor"
-}
-_WORD = re.compile(r"\w+")
+_WORDS = frozenset(each.word for each in CHANGES)
+_ARGUMENTS = frozenset(word for each in CHANGES if each.form == "with" for word in each.arguments)
+_SIGNS = frozenset(each.word for each in CHANGES if each.form != "with") - {"Tensor"}
+_ATTRIBUTE = re.compile(r"\.(?<!\bself\.)(?<!\bnp\.)[ \t]*(\w+)")
+_IMPORT = re.compile(r"from\s+(?:func)?torch\S*\s+import\s*(\([^)]*|(?:.*\\\r?\n)*.*)")
 # A complex signal needs no `return_complex`, and only a run can tell one from a real one.
 _COMPLEX = re.compile(r"(?<!return_)complex|cfloat|cdouble|\bpolar\b|\d\.?j\b|\.i?fft|\biq\b", re.IGNORECASE)
 
@@ -39,6 +40,13 @@ class Use:
         return range_of(self.node, self.source)
 
     @property
+    def culprit(self) -> Range:
+        """The old argument, or else the old name."""
+        return range_of(
+            self.argument or (self.node.func if isinstance(self.node, ast.Call) else self.node), self.source
+        )
+
+    @property
     def argument(self) -> ast.keyword | None:
         return next(_old_arguments(self.change, self.node), None)
 
@@ -48,7 +56,11 @@ def range_of(node: ast.expr | ast.stmt | ast.keyword, source: Source) -> Range:
 
 
 def may_have_uses(text: str) -> bool:
-    return "torch" in text and ("torch.tensor import" in text or not _SIGNS.isdisjoint(_WORD.findall(text)))
+    """A glance that spares most files the search."""
+    if "torch" not in text:
+        return False
+    words = [*_ATTRIBUTE.findall(text), *re.findall(r"\w+", " ".join(_IMPORT.findall(text)))]
+    return not _SIGNS.isdisjoint(words) or any(each in text for each in (*_ARGUMENTS, "torch.tensor import"))
 
 
 @functools.lru_cache(maxsize=64)
@@ -57,11 +69,13 @@ def uses_in(source: Source) -> tuple[Use, ...]:
     if tree is None:
         return ()
     names = Names(tree)
+    suspects = [node for word in _WORDS | names.aliases(_WORDS) for node in names.reads.get(word, ())]
+    imports = [node for node in names.parents if isinstance(node, ast.Import | ast.ImportFrom)]
     try:
-        found = [use for node in names.parents for use in _uses_at(node, source, names)]
+        found = [use for node in (*imports, *suspects) for use in _uses_at(node, source, names)]
     except RecursionError:
         return ()
-    return tuple(sorted(found, key=lambda use: use.range))
+    return tuple(sorted(found, key=lambda use: (use.range, use.change.name)))
 
 
 def is_patched(change: Change, text: str) -> bool:
@@ -72,13 +86,12 @@ def is_patched(change: Change, text: str) -> bool:
     return word in text and re.search(pattern, text) is not None
 
 
-def _uses_at(node: ast.AST, source: Source, names: Names) -> Iterator[Use]:
+def _uses_at(node: ast.expr | ast.stmt, source: Source, names: Names) -> Iterator[Use]:
     if isinstance(node, ast.Import | ast.ImportFrom):
         for change in _imported(node):
             yield Use(change, source, names, node, certain=not is_guarded(node, names, False))
         return
-    if not isinstance(node, ast.Name | ast.Attribute) or not isinstance(node.ctx, ast.Load):
-        return
+    assert isinstance(node, ast.expr)
     parent, dotted = names.parents[node], names.dotted(node)
     whole = parent if isinstance(parent, ast.Call) and parent.func is node else node
     receiver = None

@@ -10,9 +10,7 @@ It is information, and fails no build. A fix keeps the old meaning, and is safe 
 input. To keep the old spelling, add `deprecated-api` to the `ignore` setting.
 """
 
-import ast
-
-from forewarn.history.uses import Use, range_of
+from forewarn.history.uses import Use
 from forewarn.history.wording import hint_for, subject_of
 from forewarn.report import Diagnostic
 from forewarn.rules.spot import Finding
@@ -22,12 +20,11 @@ CODE = "deprecated-api"
 
 def check(use: Use) -> Finding:
     # Not the whole call, since its arguments may have findings that matter more.
-    node = use.argument or (use.node.func if isinstance(use.node, ast.Call) else use.node)
     diagnostic = Diagnostic(
         code=CODE,
         severity="information",
         message=f"{subject_of(use)} is deprecated",
-        range=range_of(node, use.source),
+        range=use.culprit,
         hint=hint_for(use),
     )
     return Finding(use.source.path, diagnostic)

@@ -17,7 +17,7 @@ the same for every input.
 from forewarn.history.faults import habit_behind, use_behind
 from forewarn.history.uses import Use
 from forewarn.history.wording import hint_for, subject_of
-from forewarn.report import Diagnostic
+from forewarn.report import Diagnostic, Related
 from forewarn.rules.spot import Finding, Spot
 from forewarn_probe.protocol import Fault
 
@@ -28,7 +28,7 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
     if use := use_behind(fault, spot.source, spot.range):
         return of_use(use)
     if habit := habit_behind(fault, spot.source):
-        return spot.finding(CODE, f"{spot.subject()} {habit.what}", op=fault.op, hint=habit.hint)
+        return spot.finding(CODE, f"{spot.subject('this call')} {habit.what}", op=fault.op, hint=habit.hint)
     return None
 
 
@@ -36,5 +36,8 @@ def of_use(use: Use) -> Finding:
     assert use.change.removed
     major, minor = use.change.removed
     message = f"{subject_of(use)} was removed in torch {major}.{minor}"
-    diagnostic = Diagnostic(code=CODE, severity="error", message=message, range=use.range, hint=hint_for(use))
+    cause = Related("cause", str(use.source.path), "this was written for an older torch", use.culprit)
+    diagnostic = Diagnostic(
+        code=CODE, severity="error", message=message, range=use.range, related=[cause], hint=hint_for(use)
+    )
     return Finding(use.source.path, diagnostic)
