@@ -10,7 +10,6 @@ from typing import Self
 
 from forewarn import archive_check
 from forewarn.errors import ForewarnError
-from forewarn.examples.notebooks import without_notebooks
 from forewarn.examples.planning import Planner
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
@@ -48,7 +47,12 @@ class Session:
             self._pool.warm(find_interpreter(settings.python))
 
     def check(
-        self, path: Path, settings: Settings, buffers: Mapping[Path, str] = {}, cancel: threading.Event | None = None
+        self,
+        path: Path,
+        settings: Settings,
+        buffers: Mapping[Path, str] = {},
+        cancel: threading.Event | None = None,
+        sights: bool = False,
     ) -> Iterator[Outcome]:
         """Yield a fuller outcome after each stage. Raises `ForewarnError` or `Cancelled`."""
         last = None
@@ -74,9 +78,6 @@ class Session:
         if archive_check.is_archive(path):
             yield archive_check.outcome_of(path, files, settings, prober), Facts()
             return
-        if path.suffix == ".ipynb":
-            yield refusal_of(path, Doubt("format", path.suffix), files), Facts()
-            return
         try:
             source = files[path]
         except Unreadable as error:
@@ -94,7 +95,7 @@ class Session:
             return
 
         def outcome() -> Outcome:
-            return without_notebooks(outcome_of(source, facts, files, settings, adviser, review, on_sight))
+            return outcome_of(source, facts, files, settings, adviser, review, on_sight)
 
         for stage in prober().stages(replace(plan, layers=layers)) if plan else [Facts()]:
             facts = _pruned(stage, plan) if plan else stage
