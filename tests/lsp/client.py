@@ -30,6 +30,7 @@ class Editor(LanguageClient):
         super().__init__(converter_factory=_converter)
         self.published: list[types.PublishDiagnosticsParams] = []
         self.registrations: list[types.Registration] = []
+        self.statuses = []
         self._applied: list[types.TextDocumentEdit] = []
         self._versions: dict[Path, int] = {}
 
@@ -41,6 +42,10 @@ class Editor(LanguageClient):
         @self.feature(types.WINDOW_SHOW_MESSAGE)
         def show(params: types.ShowMessageParams) -> None:
             self.messages.append(params)
+
+        @self.feature("forewarn/status")
+        def status(params) -> None:
+            self.statuses.append(params)
 
         @self.feature(types.CLIENT_REGISTER_CAPABILITY)
         def register(params: types.RegistrationParams) -> None:
@@ -139,8 +144,8 @@ async def until(condition: Callable[[], object]) -> None:
             await asyncio.sleep(0.02)
 
 
-def span(line: int, start: int, end: int) -> types.Range:
-    return types.Range(types.Position(line, start), types.Position(line, end))
+def span(line: int, start: int, end: int, end_line: int | None = None) -> types.Range:
+    return types.Range(types.Position(line, start), types.Position(end_line or line, end))
 
 
 @asynccontextmanager
@@ -157,7 +162,8 @@ async def running(encoding: str = "utf-16", process_id: int | None = None) -> As
                 hover=types.HoverClientCapabilities(content_format=[types.MarkupKind.Markdown])
             ),
         )
-        params = types.InitializeParams(capabilities, process_id=process_id, initialization_options={"targets": []})
+        options = {"targets": [], "clientCommands": True}
+        params = types.InitializeParams(capabilities, process_id=process_id, initialization_options=options)
         await editor.initialize_session(params)
         yield editor
     finally:

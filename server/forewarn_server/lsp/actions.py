@@ -12,9 +12,8 @@ from forewarn.fixes import editing
 from forewarn.ide.actions import Action, fix_all, quick_fixes
 from forewarn.project.files import Files, Unreadable
 from forewarn.report import Edit, Range
-from forewarn_server.lsp.documents import Document, same_text
+from forewarn_server.lsp.documents import Buffer, Document, same_text
 from forewarn_server.lsp.findings import Findings
-from forewarn_server.lsp.positions import LineIndex
 
 APPLY = "forewarn.apply"
 QUICK_FIX, FIX_ALL = "quickfix", "source.fixAll.forewarn"
@@ -39,21 +38,23 @@ class Actions:
     def offered(self, document: Document, params: types.CodeActionParams) -> Iterator[types.CodeAction]:
         only, outcomes = params.context.only or (), self._findings.outcomes()
         if not only or QUICK_FIX in only:
-            index = self._index(document.buffer)
-            where = Range(index.from_lsp(params.range.start), index.from_lsp(params.range.end))
+            uri = params.text_document.uri
+            where = Range(document.from_lsp(uri, params.range.start), document.from_lsp(uri, params.range.end))
             yield from (_to_lsp(action, QUICK_FIX) for action in quick_fixes(document.path, where, outcomes))
         wanted = any(f"{FIX_ALL}.".startswith(f"{kind}.") for kind in only)
         if wanted and (action := fix_all(document.path, document.text, outcomes)):
             yield _to_lsp(action, FIX_ALL)
 
     async def apply(self, offer: Offer) -> None:
-        changes, expected = [], {}
+        changes, expected = list[types.TextDocumentEdit](), {}
         for name, digest in offer.digests.items():
             path, edits = Path(name), [edit for edit in offer.edits if edit.path == name]
+            if path.suffix == ".ipynb" and path not in self._documents:
+                return self._refuse(f"open {path.name} first.")
             text = self._text(path)
             if text is None or _digest(text) != digest:
                 return self._refuse(f"{path.name} has changed since it was checked. Save it to check again.")
-            changes.append(self._change(path, text, edits))
+            changes += self._changes(path, text, edits)
             expected[path] = editing.apply(text, edits)
         self._expected = expected
         params = types.ApplyWorkspaceEditParams(types.WorkspaceEdit(document_changes=changes), offer.title)
@@ -73,30 +74,32 @@ class Actions:
         except Unreadable:
             return None
 
-    def _change(self, path: Path, text: str, edits: list[Edit]) -> types.TextDocumentEdit:
-        """With the version, the client refuses it if a keystroke is still on its way here."""
-        document = self._documents.get(path)
-        uri, version, buffer = (
-            (document.uri, document.version, document.buffer) if document else (path.as_uri(), None, text)
-        )
-        index = self._index(buffer)
-        return types.TextDocumentEdit(
-            types.OptionalVersionedTextDocumentIdentifier(uri, version),
-            [types.TextEdit(index.to_lsp(edit.range), edit.text) for edit in edits],
-        )
-
-    def _index(self, text: str) -> LineIndex:
-        return LineIndex(text, self._server.workspace.position_codec)
+    def _changes(self, path: Path, text: str, edits: list[Edit]) -> list[types.TextDocumentEdit]:
+        """With the version, the client refuses them if a keystroke is still on its way here."""
+        document = self._documents.get(path) or Document.unopened(path, text, self._server.workspace.position_codec)
+        by_buffer: dict[Buffer, list[types.TextEdit]] = {}
+        for edit in edits:
+            buffer, where = document.to_lsp(edit.range)
+            by_buffer.setdefault(buffer, []).append(types.TextEdit(where, edit.text))
+        return [
+            types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(buffer.uri, buffer.version), own)
+            for buffer, own in by_buffer.items()
+        ]
 
     def _refuse(self, why: str) -> None:
         message = f"Forewarn changed nothing: {why}"
         self._server.window_show_message(types.ShowMessageParams(types.MessageType.Warning, message))
 
 
-def _to_lsp(action: Action, kind: str) -> types.CodeAction:
+def command_for(action: Action, title: str) -> types.Command:
     digests = {edit.path: _digest(action.texts[Path(edit.path)]) for edit in action.edits}
-    command = types.Command(action.title, APPLY, arguments=[asdict(Offer(action.title, action.edits, digests))])
-    return types.CodeAction(action.title, kind, is_preferred=action.preferred, command=command)
+    return types.Command(title, APPLY, arguments=[asdict(Offer(action.title, action.edits, digests))])
+
+
+def _to_lsp(action: Action, kind: str) -> types.CodeAction:
+    return types.CodeAction(
+        action.title, kind, is_preferred=action.preferred, command=command_for(action, action.title)
+    )
 
 
 def _digest(text: str) -> str:

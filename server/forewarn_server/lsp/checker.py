@@ -12,13 +12,16 @@ from forewarn.errors import Cancelled, ForewarnError
 from forewarn.ide.stages import with_targets_of
 from forewarn.outcome import Outcome
 from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
-from forewarn.project.settings import load_settings
+from forewarn.project.notebooks import parsed
 from forewarn.session import Session
+from forewarn_server.lsp.activity import Activity
 from forewarn_server.lsp.documents import Document
 from forewarn_server.lsp.findings import Findings
+from forewarn_server.lsp.options import FolderOptions, Options
 
 # Two, so that a model in an endless loop does not hold up every other file.
 _JOBS = 2
+_PAUSE_SECONDS = 0.4
 _log = logging.getLogger(__name__)
 
 
@@ -38,20 +41,19 @@ class _Check:
 
 
 class Checker:
-    def __init__(self, documents: Mapping[Path, Document], findings: Findings, alert: Callable[[str], None]) -> None:
+    def __init__(self, documents: Mapping[Path, Document], findings: Findings, activity: Activity) -> None:
         self._documents = documents
         self._findings = findings
-        self._alert = alert
+        self._activity = activity
         self._session = Session(_JOBS)
         self._pool = ThreadPoolExecutor(_JOBS)
         self._checks: dict[Path, _Check] = {}
-        self._failures: dict[Path, str] = {}
-        self._overrides: Mapping[str, object] = {}
+        self._options = Options()
+        self._pauses: dict[Path, asyncio.TimerHandle] = {}
 
-    def configure(self, overrides: Mapping[str, object]) -> None:
-        if overrides != self._overrides:
-            self._overrides = overrides
-            self._restart(lambda check: True)
+    def configure(self, options: Options) -> None:
+        before, self._options = self._options, options
+        self._restart(lambda check: options.at(check.path) != before.at(check.path))
 
     def start(self, path: Path) -> None:
         reads: Set[Path] = {path}
@@ -60,21 +62,27 @@ class Checker:
             reads = earlier.reads
         self._checks[path] = check = _Check(path, reads)
         buffers = {document.path: document.text for document in self._documents.values()}
-        self._pool.submit(self._work, check, self._overrides, buffers, asyncio.get_running_loop())
+        self._activity.began(path)
+        self._pool.submit(self._work, check, self._options.at(path), buffers, asyncio.get_running_loop())
 
     def forget(self, path: Path) -> None:
         if check := self._checks.pop(path, None):
             check.cancel.set()
+            self._activity.ended(path, None)
             self._findings.drop(path)
 
     def edited(self, path: Path) -> None:
         for check in self._checks.values():
             if path in check.reads:
-                check.cancel.set()
+                self._outdate(check)
             elif not check.done:
                 check.edited.add(path)
+        self._end_pauses({path})
+        if self._options.at(path).check_on_type:
+            self._pauses[path] = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._paused, path)
 
     def saved(self, paths: Set[Path]) -> None:
+        self._end_pauses(paths)
         if any(path.name == "pyproject.toml" for path in paths):
             self._restart(lambda check: True)
             return
@@ -94,6 +102,20 @@ class Checker:
             check.cancel.set()
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._session.close()
+
+    def _paused(self, path: Path) -> None:
+        """Half-typed code is not checked, and keeps what it shows."""
+        if path in self._documents and (path.suffix not in (".py", ".ipynb") or parsed(self._documents[path].text)):
+            self.saved({path})
+
+    def _end_pauses(self, paths: Set[Path]) -> None:
+        for path in paths & self._pauses.keys():
+            self._pauses.pop(path).cancel()
+
+    def _outdate(self, check: _Check) -> None:
+        if not check.cancel.is_set():
+            check.cancel.set()
+            self._activity.ended(check.path, None, "Edited since the last check")
 
     def _is_touched(self, check: _Check, paths: Set[Path]) -> bool:
         """Whether the check read one of the files, or lacks a call site that one may now hold."""
@@ -117,7 +139,7 @@ class Checker:
     def _work(
         self,
         check: _Check,
-        overrides: Mapping[str, object],
+        options: FolderOptions,
         buffers: Mapping[Path, str],
         loop: asyncio.AbstractEventLoop,
     ) -> None:
@@ -125,14 +147,14 @@ class Checker:
             return
         failure = None
         try:
-            settings = load_settings(check.path, overrides)
+            settings = options.settings_for(check.path)
             if is_installed(check.path) or is_excluded(check.path, settings):
                 loop.call_soon_threadsafe(self._skip, check)
                 return
             if "torch" in buffers[check.path]:
                 # Ready by the time that the file has a model, at no cost to projects without torch.
                 self._session.warm(settings)
-            for outcome in self._session.check(check.path, settings, buffers, check.cancel):
+            for outcome in self._session.check(check.path, settings, buffers, check.cancel, sights=True):
                 loop.call_soon_threadsafe(self._deliver, check, outcome)
         except Cancelled:
             return
@@ -150,7 +172,7 @@ class Checker:
         if check.saved & check.reads:
             self.start(check.path)
         elif check.edited & check.reads:
-            check.cancel.set()
+            self._outdate(check)
         else:
             check.outcome, shown = outcome, self._findings.outcome(check.path)
             self._findings.put(check.path, with_targets_of(shown, outcome) if shown else outcome)
@@ -159,6 +181,7 @@ class Checker:
         if not check.cancel.is_set():
             check.done = True
             _log.info("%s is excluded or part of a library, and is not checked", check.path)
+            self._activity.ended(check.path, None, "Excluded, or part of a library")
             self._findings.drop(check.path)
 
     def _finish(self, check: _Check, failure: str | None) -> None:
@@ -171,8 +194,6 @@ class Checker:
         if failure:
             _log.error("%s was not checked: %s", check.path, failure)
             self._findings.drop(check.path)
-            if failure not in self._failures.values():
-                self._alert(failure)
-            self._failures[check.path] = failure
-        elif mended := self._failures.get(check.path):
-            self._failures = {path: message for path, message in self._failures.items() if message != mended}
+            self._activity.failed(check.path, failure)
+        else:
+            self._activity.ended(check.path, self._findings.outcome(check.path))

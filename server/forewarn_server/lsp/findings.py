@@ -10,9 +10,8 @@ from pygls.lsp.server import LanguageServer
 from forewarn.ide.tracking import follow
 from forewarn.merge import merge
 from forewarn.outcome import Outcome
-from forewarn.report import Diagnostic, Range, Severity
-from forewarn_server.lsp.documents import Document
-from forewarn_server.lsp.positions import LineIndex
+from forewarn.report import Diagnostic, Position, Range, Related, Severity
+from forewarn_server.lsp.documents import Buffer, Document
 
 _SEVERITIES: dict[Severity, types.DiagnosticSeverity] = {
     "error": types.DiagnosticSeverity.Error,
@@ -41,9 +40,12 @@ class Findings:
         before = _files(self._outcomes.get(checked))
         self._outcomes[checked] = outcome
         self.publish(before | _files(outcome))
+        self._refresh()
 
     def drop(self, checked: Path) -> None:
-        self.publish(_files(self._outcomes.pop(checked, None)))
+        if dropped := self._outcomes.pop(checked, None):
+            self.publish(_files(dropped))
+            self._refresh()
 
     def follow(self, path: Path, text: str, first_line: int | None = None) -> set[Path]:
         """Move the findings to where `text` has their code. Returns the files to publish again."""
@@ -55,40 +57,49 @@ class Findings:
         return changed
 
     def publish(self, paths: Iterable[Path]) -> None:
-        index = cache(self._index)
+        document_of = cache(self._document)
 
-        def locate(path: Path, span: Range) -> types.Location:
-            return types.Location(self._uri(path), index(path).to_lsp(span))
+        def locate(place: Related) -> types.Location:
+            buffer, where = _placed(document_of(Path(place.path)), place.range)
+            return types.Location(buffer.uri, where)
 
-        for path in sorted(paths):
-            diagnostics = [
-                types.Diagnostic(
-                    range=index(path).to_lsp(found.range),
-                    message=found.message,
-                    severity=_SEVERITIES[found.severity],
-                    code=found.code,
-                    source="forewarn",
-                    related_information=[
-                        types.DiagnosticRelatedInformation(locate(Path(place.path), place.range), place.message)
-                        for place in found.related
-                    ],
+        for document in map(document_of, sorted(paths)):
+            shown: dict[Buffer, list[types.Diagnostic]] = {buffer: [] for buffer in document.buffers}
+            for found in self.shown_in(document.path) if shown else ():
+                buffer, where = _placed(document, found.range)
+                related = [types.DiagnosticRelatedInformation(locate(each), each.message) for each in found.related]
+                severity = _SEVERITIES[found.severity]
+                shown[buffer].append(
+                    types.Diagnostic(
+                        where, found.message, severity, found.code, source="forewarn", related_information=related
+                    )
                 )
-                for found in self.shown_in(path)
-            ]
-            version = self._documents[path].version if path in self._documents else None
-            self._server.text_document_publish_diagnostics(
-                types.PublishDiagnosticsParams(self._uri(path), diagnostics, version)
-            )
+            for buffer, diagnostics in shown.items():
+                params = types.PublishDiagnosticsParams(buffer.uri, diagnostics, buffer.version)
+                self._server.text_document_publish_diagnostics(params)
 
-    def _uri(self, path: Path) -> str:
-        return self._documents[path].uri if path in self._documents else path.absolute().as_uri()
+    def clear(self, uris: Iterable[str]) -> None:
+        for uri in sorted(uris):
+            self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
-    def _index(self, path: Path) -> LineIndex:
-        if path in self._documents:
-            text = self._documents[path].buffer
-        else:
-            text = next((outcome.texts[path] for outcome in self._outcomes.values() if path in outcome.texts), "")
-        return LineIndex(text, self._server.workspace.position_codec)
+    def _refresh(self) -> None:
+        workspace = self._server.client_capabilities.workspace
+        if workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support:
+            self._server.workspace_inlay_hint_refresh(None)
+        if workspace and workspace.code_lens and workspace.code_lens.refresh_support:
+            self._server.workspace_code_lens_refresh(None)
+
+    def _document(self, path: Path) -> Document:
+        if path in self._documents and self._documents[path].buffers:
+            return self._documents[path]
+        text = next((outcome.texts[path] for outcome in self._outcomes.values() if path in outcome.texts), "")
+        return Document.unopened(path, text, self._server.workspace.position_codec)
+
+
+def _placed(document: Document, span: Range) -> tuple[Buffer, types.Range]:
+    """The cells of a notebook have addresses only while it is open."""
+    closed = document.path.suffix == ".ipynb" and not document.is_notebook
+    return document.to_lsp(Range(Position(1, 1), Position(1, 1)) if closed else span)
 
 
 def _files(outcome: Outcome | None) -> set[Path]:

@@ -1,6 +1,6 @@
 """The protocol's handlers. They only convert, and none of them waits for a check."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,58 +9,76 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol, lsp_method
 
+from forewarn.ide.hints import hints
 from forewarn.ide.hover import hover
-from forewarn.project.discovery import is_installed
-from forewarn_server.lsp.actions import APPLY, FIX_ALL, QUICK_FIX, Actions, Offer
+from forewarn.ide.lenses import Lens, lenses
+from forewarn.report import Range
+from forewarn_server.lsp.actions import APPLY, FIX_ALL, QUICK_FIX, Actions, Offer, command_for
+from forewarn_server.lsp.activity import Activity
 from forewarn_server.lsp.checker import Checker
-from forewarn_server.lsp.documents import Document, path_of
+from forewarn_server.lsp.documents import Document
 from forewarn_server.lsp.findings import Findings
-from forewarn_server.lsp.options import concerns_us, read_overrides, wants_brief_hover
-from forewarn_server.lsp.positions import LineIndex
+from forewarn_server.lsp.options import concerns_us, is_on, read_options
+from forewarn_server.lsp.sync import NOTEBOOKS, Sync
 
 _WATCHED = "**/*.{py,ipynb,yaml,yml,json,toml}"
+_CHOOSE_TARGETS = "forewarn.chooseTargets"
 
 
 class _Protocol(LanguageServerProtocol):
+    """pygls would clamp an edit's range, in place, to lines that it has split differently."""
+
     @lsp_method(types.TEXT_DOCUMENT_DID_CHANGE)
     def lsp_text_document__did_change(self, params: types.DidChangeTextDocumentParams) -> Generator[Any, Any, None]:
-        # pygls would clamp the edit's range, in place, to lines that it has split differently.
         yield self.fm.features[types.TEXT_DOCUMENT_DID_CHANGE], (params,), None
+
+    @lsp_method(types.NOTEBOOK_DOCUMENT_DID_CHANGE)
+    def lsp_notebook_document__did_change(
+        self, params: types.DidChangeNotebookDocumentParams
+    ) -> Generator[Any, Any, None]:
+        yield self.fm.features[types.NOTEBOOK_DOCUMENT_DID_CHANGE], (params,), None
 
 
 class Server(LanguageServer):
     def __init__(self) -> None:
-        super().__init__("forewarn", version("forewarn"), protocol_cls=_Protocol)
-        self.documents: dict[Path, Document] = {}
+        super().__init__("forewarn", version("forewarn"), notebook_document_sync=NOTEBOOKS, protocol_cls=_Protocol)
+        documents: dict[Path, Document] = {}
         self.brief_hover = False
-        self.findings = Findings(self, self.documents)
-        self.checker = Checker(self.documents, self.findings, self._alert)
-        self.actions = Actions(self, self.documents, self.findings)
+        self.has_client_commands = False
+        self.findings = Findings(self, documents)
+        self.activity = Activity(self, documents)
+        self.checker = Checker(documents, self.findings, self.activity)
+        self.actions = Actions(self, documents, self.findings)
+        self.sync = sync = Sync(self, documents, self.findings, self.checker, self.actions)
+        self._listen(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, sync.did_change_watched_files)
+        self._listen(types.TEXT_DOCUMENT_DID_OPEN, sync.did_open)
+        self._listen(types.TEXT_DOCUMENT_DID_CHANGE, sync.did_change)
+        self._listen(types.TEXT_DOCUMENT_DID_SAVE, sync.did_save)
+        self._listen(types.TEXT_DOCUMENT_DID_CLOSE, sync.did_close)
+        self._listen(types.NOTEBOOK_DOCUMENT_DID_OPEN, sync.did_open_notebook)
+        self._listen(types.NOTEBOOK_DOCUMENT_DID_CHANGE, sync.did_change_notebook)
+        self._listen(types.NOTEBOOK_DOCUMENT_DID_SAVE, sync.did_save_notebook)
+        self._listen(types.NOTEBOOK_DOCUMENT_DID_CLOSE, sync.did_close_notebook)
         self.feature(types.INITIALIZE)(_initialize)
         self.feature(types.INITIALIZED)(_watch_files)
         self.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)(_did_change_configuration)
-        self.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)(_did_change_watched_files)
-        self.feature(types.TEXT_DOCUMENT_DID_OPEN)(_did_open)
-        self.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_did_change)
-        self.feature(types.TEXT_DOCUMENT_DID_SAVE)(_did_save)
-        self.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_did_close)
         self.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
+        self.feature(types.TEXT_DOCUMENT_INLAY_HINT)(_inlay_hints)
+        self.feature(types.TEXT_DOCUMENT_CODE_LENS)(_code_lenses)
         self.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([QUICK_FIX, FIX_ALL]))(_code_actions)
         self.command(APPLY)(_apply)
 
-    def document(self, uri: str) -> Document | None:
-        path = path_of(uri)
-        return self.documents.get(path) if path else None
-
     def configure(self, options: object) -> None:
-        self.checker.configure(read_overrides(options, Path(self.workspace.root_path or ".").absolute()))
+        self.checker.configure(read_options(options, Path(self.workspace.root_path or ".").absolute()))
 
-    def _alert(self, message: str) -> None:
-        self.window_show_message(types.ShowMessageParams(types.MessageType.Error, f"Forewarn: {message}"))
+    def _listen(self, method: str, handler: Callable[[Any], None]) -> None:
+        # pygls sets attributes on a handler, which a bound method does not allow.
+        self.feature(method)(lambda params: handler(params))
 
 
 def _initialize(ls: Server, params: types.InitializeParams) -> None:
-    ls.brief_hover = wants_brief_hover(params.initialization_options)
+    ls.brief_hover = is_on(params.initialization_options, "briefHover")
+    ls.has_client_commands = ls.activity.sends_status = is_on(params.initialization_options, "clientCommands")
     ls.configure(params.initialization_options)
 
 
@@ -77,61 +95,8 @@ def _did_change_configuration(ls: Server, params: types.DidChangeConfigurationPa
         ls.configure(params.settings)
 
 
-def _did_change_watched_files(ls: Server, params: types.DidChangeWatchedFilesParams) -> None:
-    events = {path: event.type for event in params.changes if (path := path_of(event.uri)) and not is_installed(path)}
-    # A buffer overrides the disk, and its own save is announced by the editor.
-    events = {path: kind for path, kind in events.items() if path not in ls.documents or path.name == "pyproject.toml"}
-    ls.checker.saved(events.keys())
-    if any(path.suffix == ".py" and kind == types.FileChangeType.Created for path, kind in events.items()):
-        ls.checker.module_created()
-
-
-def _did_open(ls: Server, params: types.DidOpenTextDocumentParams) -> None:
-    item = params.text_document
-    if not (path := path_of(item.uri)):
-        return
-    ls.documents[path] = document = Document(item.uri, path, item.version, item.text)
-    ls.findings.publish(ls.findings.follow(path, document.text))
-    if not document.matches_disk():
-        ls.checker.saved({path})  # Restored with unsaved edits, which other checks have not seen.
-    if path.suffix == ".py" or (item.language_id == "python" and path.suffix != ".pyi"):
-        ls.checker.start(path)
-
-
-def _did_change(ls: Server, params: types.DidChangeTextDocumentParams) -> None:
-    if not (document := ls.document(params.text_document.uri)):
-        return
-    document.version = params.text_document.version
-    moved = set()
-    for change in params.content_changes:
-        first_line = document.apply(change, ls.workspace.position_codec)
-        moved |= ls.findings.follow(document.path, document.text, first_line)
-    ls.findings.publish(moved)
-    # No save follows an undo to the saved text, or a reload after `git checkout`. Nor need one follow a quick fix.
-    if ls.actions.has_landed(document) or document.matches_disk():
-        ls.checker.saved({document.path})
-    else:
-        ls.checker.edited(document.path)
-
-
-def _did_save(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
-    if path := path_of(params.text_document.uri):
-        ls.checker.saved({path})
-
-
-def _did_close(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
-    if not (document := ls.document(params.text_document.uri)):
-        return
-    ls.checker.forget(document.path)
-    del ls.documents[document.path]
-    if not document.matches_disk():
-        # Its edits were thrown away, and other checks may have seen them.
-        ls.findings.publish(ls.findings.follow(document.path, ""))
-        ls.checker.saved({document.path})
-
-
 def _code_actions(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
-    document = ls.document(params.text_document.uri)
+    document = ls.sync.document(params.text_document.uri)
     return list(ls.actions.offered(document, params)) if document else []
 
 
@@ -140,11 +105,49 @@ async def _apply(ls: Server, offer: Offer) -> None:
 
 
 def _hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
-    if not (document := ls.document(params.text_document.uri)):
+    if not (document := ls.sync.document(params.text_document.uri)):
         return None
-    path, index = document.path, LineIndex(document.buffer, ls.workspace.position_codec)
-    position = index.from_lsp(params.position)
+    path, position = document.path, document.from_lsp(params.text_document.uri, params.position)
     found = hover(path, position, ls.findings.shown_in(path), ls.findings.outcome(path), ls.brief_hover)
-    if found is None:
-        return None
-    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, found.markdown), index.to_lsp(found.range))
+    return types.Hover(_markdown(found.markdown), document.to_lsp(found.range)[1]) if found else None
+
+
+def _inlay_hints(ls: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
+    uri = params.text_document.uri
+    if not (document := ls.sync.document(uri)) or not (outcome := ls.findings.outcome(document.path)):
+        return []
+    first, last = (document.from_lsp(uri, end).line for end in (params.range.start, params.range.end))
+    wanted = [hint for hint in hints(document.path, outcome) if first <= hint.position.line <= last]
+    placed = [(hint, *document.to_lsp(Range(hint.position, hint.position))) for hint in wanted]
+    return [
+        types.InlayHint(
+            where.start, hint.label, types.InlayHintKind.Type, tooltip=_markdown(hint.tooltip), padding_left=True
+        )
+        for hint, buffer, where in placed
+        if buffer.uri == uri or not document.is_notebook
+    ]
+
+
+def _code_lenses(ls: Server, params: types.CodeLensParams) -> list[types.CodeLens]:
+    uri = params.text_document.uri
+    if not (document := ls.sync.document(uri)) or not (outcome := ls.findings.outcome(document.path)):
+        return []
+    wanted = [lens for lens in lenses(document.path, outcome) if ls.has_client_commands or not lens.chooses_targets]
+    placed = [(lens, *document.to_lsp(lens.range)) for lens in wanted]
+    return [
+        types.CodeLens(where, _command(lens, document))
+        for lens, buffer, where in placed
+        if buffer.uri == uri or not document.is_notebook
+    ]
+
+
+def _command(lens: Lens, document: Document) -> types.Command:
+    if lens.action:
+        return command_for(lens.action, lens.title)
+    if lens.chooses_targets:
+        return types.Command(lens.title, _CHOOSE_TARGETS, arguments=[document.uri])
+    return types.Command(lens.title, "")
+
+
+def _markdown(text: str) -> types.MarkupContent:
+    return types.MarkupContent(types.MarkupKind.Markdown, text)
