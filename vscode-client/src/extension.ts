@@ -1,79 +1,37 @@
 import * as vscode from "vscode";
-import { DidChangeConfigurationNotification, LanguageClient } from "vscode-languageclient/node";
-import { locateServer } from "./locate";
+import { Connection } from "./connection";
+import { onInterpreterChange } from "./interpreter";
+import { Status } from "./status";
+import { chooseTargets } from "./targets";
 
-const SERVER_SETTINGS = ["targets", "opset", "provider", "python", "exclude", "ignore", "timeout", "memory"];
+let connection: Connection | undefined;
 
-let client: LanguageClient | undefined;
-let pending = Promise.resolve();
-
-// The manifest keeps VS Code from activating the extension in an untrusted workspace.
 export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel("Forewarn", { log: true });
+  const status = new Status();
+  const server = (connection = new Connection(context, log, status));
   context.subscriptions.push(
     log,
+    status,
+    vscode.commands.registerCommand("forewarn.showLog", () => {
+      log.show();
+    }),
+    vscode.commands.registerCommand("forewarn.restart", server.restart),
+    vscode.commands.registerCommand("forewarn.chooseTargets", chooseTargets),
+    vscode.workspace.onDidGrantWorkspaceTrust(server.restart),
+    vscode.workspace.onDidChangeWorkspaceFolders(server.sendSettings),
     vscode.workspace.onDidChangeConfiguration((event) => {
       if (event.affectsConfiguration("forewarn.serverPath")) {
-        inOrder(() => restart(log));
+        server.restart();
       } else if (event.affectsConfiguration("forewarn")) {
-        inOrder(() => client?.sendNotification(DidChangeConfigurationNotification.type, { settings: settings() }));
+        server.sendSettings();
       }
     }),
+    onInterpreterChange(server.sendSettings),
   );
-  inOrder(() => restart(log));
+  server.restart();
 }
 
-export function deactivate(): Promise<void> {
-  return pending.then(stop);
-}
-
-/** Runs one step at a time, so that two restarts never leave two servers. */
-function inOrder(step: () => Promise<void> | undefined): void {
-  pending = pending.then(step).catch((error: unknown) => void showError(error));
-}
-
-async function restart(log: vscode.LogOutputChannel): Promise<void> {
-  await stop();
-  const configured = vscode.workspace.getConfiguration("forewarn").get("serverPath", "");
-  const folders = (vscode.workspace.workspaceFolders ?? []).map((folder) => folder.uri.fsPath);
-  const command = await locateServer(configured, folders);
-  log.info(`Starting ${command} server`);
-  client = new LanguageClient(
-    "forewarn",
-    "Forewarn",
-    { command, args: ["server"] },
-    {
-      documentSelector: [
-        { scheme: "file", language: "python" },
-        // A fix may edit a configuration file, so the server must know its unsaved text.
-        { scheme: "file", pattern: "**/*.{yaml,yml,json}" },
-      ],
-      // VS Code's hover already has a diagnostic's message and related places.
-      initializationOptions: () => ({ ...settings(), briefHover: true }),
-      outputChannel: log,
-    },
-  );
-  await client.start();
-}
-
-async function stop(): Promise<void> {
-  const stopping = client;
-  client = undefined;
-  if (stopping?.needsStop()) {
-    await stopping.dispose();
-  }
-}
-
-/** An unset setting travels as null, which leaves the value in pyproject.toml in force. */
-function settings(): { forewarn: Record<string, unknown> } {
-  const configuration = vscode.workspace.getConfiguration("forewarn");
-  const values = SERVER_SETTINGS.map((name) => [name, configuration.get(name)] as const);
-  return { forewarn: Object.fromEntries(values.map(([name, value]) => [name, value === "" ? null : value])) };
-}
-
-async function showError(error: unknown): Promise<void> {
-  const reason = error instanceof Error ? error.message : String(error);
-  if (await vscode.window.showErrorMessage(`Forewarn cannot start: ${reason}`, "Open Settings")) {
-    await vscode.commands.executeCommand("workbench.action.openSettings", "forewarn.serverPath");
-  }
+export function deactivate(): Promise<void> | undefined {
+  return connection?.stop();
 }

@@ -1,0 +1,43 @@
+import * as path from "node:path";
+import { PVSC_EXTENSION_ID, PythonExtension } from "@vscode/python-extension";
+import * as vscode from "vscode";
+import { findProgram, pythonIn } from "./programs";
+
+// On Windows, `python3` is often only a link to the Store.
+export const ON_PATH = process.platform === "win32" ? ["python", "py"] : ["python3", "python"];
+
+const changed = new vscode.EventEmitter<void>();
+export const onInterpreterChange = changed.event;
+
+let following: vscode.Disposable | undefined;
+
+/** The user's interpreter for a folder, or for files outside all folders. */
+export async function defaultPython(folder?: vscode.WorkspaceFolder): Promise<string | null> {
+  const selected = (await pythonExtension())?.environments.getActiveEnvironmentPath(folder?.uri).path;
+  // A bare `python` means that nothing is selected.
+  if (selected && path.isAbsolute(selected)) {
+    return selected;
+  }
+  const { VIRTUAL_ENV, CONDA_PREFIX } = process.env;
+  const environments = [...(folder ? [".venv", "venv"] : []), VIRTUAL_ENV, CONDA_PREFIX];
+  const inEnvironments = environments.flatMap((each) => (each ? [pythonIn(each), path.join(each, "python")] : []));
+  for (const candidate of [...inEnvironments, ...ON_PATH]) {
+    const found = await findProgram(candidate, folder);
+    if (found) {
+      return found;
+    }
+  }
+  return null;
+}
+
+async function pythonExtension(): Promise<PythonExtension | undefined> {
+  if (!vscode.extensions.getExtension(PVSC_EXTENSION_ID)) {
+    return undefined;
+  }
+  // If it fails to start, VS Code says so, and Forewarn does without it.
+  const api = await PythonExtension.api().catch(() => undefined);
+  following ??= api?.environments.onDidChangeActiveEnvironmentPath(() => {
+    changed.fire();
+  });
+  return api;
+}
