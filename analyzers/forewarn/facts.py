@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from forewarn_probe.protocol import (
+    Doubt,
     Fault,
     LayerTable,
     Message,
@@ -11,6 +12,8 @@ from forewarn_probe.protocol import (
     Ran,
     Read,
     ShapesDone,
+    Sight,
+    Sights,
     Span,
     Unchecked,
     Verdict,
@@ -28,6 +31,9 @@ class Facts:
     read: set[str] = field(default_factory=set)
     layers: dict[str, LayerTable] = field(default_factory=dict)
     """Those of each model's first run, where the plan asks for them."""
+    sights: list[Sight] = field(default_factory=list)
+    skipped: dict[str, Doubt] = field(default_factory=dict)
+    """The work that stopped earlier children."""
     shapes: ShapesDone | None = None
     operators: Operators | None = None
     early: bool = False
@@ -49,6 +55,8 @@ class Facts:
                 self.read.add(message.path)
             case LayerTable() if message.model not in self.ran:
                 self.layers[message.model] = message
+            case Sights():
+                self.sights = message.sights
             case ShapesDone():
                 self.shapes = message
             case Operators():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forewarn.report import FileReport, Range
+from forewarn_probe.protocol import LayerRow, Sight
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,51 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """A model, and where a comment with its example goes."""
+
+    range: Range
+    """Of its name."""
+    line: int
+    """The first of its definition."""
+    template: str | None
+    """A call to start the comment from. None where it has a comment already."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    range: Range
+    sight: Sight
+
+
+@dataclass(frozen=True)
+class Table:
+    range: Range
+    """Of the model's name."""
+    rows: list[LayerRow]
+
+
+@dataclass(frozen=True)
+class Trail:
+    """How a tensor came by the shape that a finding is about."""
+
+    range: Range
+    """Of the finding."""
+    shape: list[int]
+    steps: list[tuple[str, list[int] | None]]
+    """The code of each op, earliest first, with the shape that it gave where that is known."""
+
+
+@dataclass(frozen=True)
+class View:
+    """The shapes that were seen in the checked file."""
+
+    sightings: list[Sighting]
+    tables: list[Table]
+    trails: list[Trail]
+
+
+@dataclass(frozen=True)
 class Outcome:
     files: list[FileReport]
     """The checked file, then each other file in which it found a fault. Paths are absolute."""
@@ -42,3 +88,6 @@ class Outcome:
     """The text of each file that the check read. Ranges refer to it, and a change to it outdates the outcome."""
     summaries: list[Summary] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
+    subjects: list[Subject] = field(default_factory=list)
+    view: View | None = None
+    """None until its stage, which only an editor asks for."""

@@ -21,9 +21,9 @@ class Prober:
 
     def stages(self, plan: Plan) -> Iterator[Facts]:
         """The facts at the first fault, when the shapes are done, and when the targets are."""
-        confirm = True
+        confirm = not plan.sights
         while True:
-            facts, work, stop = Facts(), "", None
+            facts, work, stop = Facts(skipped=plan.skip), "", None
             with closing(self.pool.run(self.python, plan, self.limits, self.cancel)) as messages:  # type: ignore[type-var]
                 for message in messages:
                     facts.add(message)

@@ -75,7 +75,8 @@ def outcome_of(
         )
         for path, found in by_file.items()
     ]
-    return Outcome(reports, _texts(files), list(verdicts.summaries(roster, refused)), list(roster.examples()))
+    summaries = list(verdicts.summaries(roster, refused))
+    return Outcome(reports, _texts(files), summaries, list(roster.examples()), list(roster.subjects()))
 
 
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:

@@ -1,5 +1,6 @@
 """A file's models: which were checked, and why the others were not."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,10 +8,10 @@ from typing import cast
 
 import libcst as cst
 
-from forewarn.examples import models
+from forewarn.examples import comments, models
 from forewarn.examples.outline import outline_of
 from forewarn.facts import Facts
-from forewarn.outcome import Example
+from forewarn.outcome import Example, Subject
 from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import ExampleKind, Model, Position, Range
@@ -100,6 +101,16 @@ class Roster:
             if guess and guess.code and guess.code.isprintable():
                 yield Example(entry.range, int(entry.key.rpartition(":")[2]), guess.code, entry.ran is not None)
 
+    def subjects(self) -> Iterator[Subject]:
+        written = [each.code for each in comments.examples_in(self.source)]
+        guesses = {example.range: example.code for example in self.examples()}
+        for entry in self.entries:
+            called = re.compile(rf"(?<![\w.]){re.escape(entry.name)}\s*[(.]")
+            built = entry.name if entry.ran and entry.ran.kind else f"{entry.name}(...)"
+            given = ", ".join(map(_as_code, entry.ran.inputs)) if entry.ran else "torch.randn(...)"
+            template = None if any(map(called.search, written)) else guesses.get(entry.range, f"{built}({given})")
+            yield Subject(entry.range, int(entry.key.rpartition(":")[2]), template)
+
     def name_of(self, key: str) -> tuple[str, Range]:
         entry = next((entry for entry in self.entries if entry.key == key), next(iter(self.entries), None))
         return (entry.name, entry.range) if entry else ("the model", _START)
@@ -133,3 +144,11 @@ class Roster:
 
 def _unconfirmed(key: str | None, doubt: Doubt, span: Span | None) -> Unchecked:
     return Unchecked(key, replace(doubt, span=span), started=True)
+
+
+def _as_code(described: str) -> str:
+    """Code for a tensor like `float32[2, 3]`."""
+    dtype, _, sizes = described.removesuffix("]").partition("[")
+    if dtype == "float32":
+        return f"torch.randn({sizes or '()'})"
+    return f"torch.zeros({sizes or '()'}, dtype=torch.{dtype})"

@@ -1,7 +1,8 @@
-"""A check from start to end, with cancellation: shapes, then targets, then fixes."""
+"""A check from start to end, with cancellation: shapes, an editor's view of them, targets, then fixes."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,8 @@ from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.modernising import try_rewrites
 from forewarn.history.review import Review
-from forewarn.outcome import Outcome
+from forewarn.ide.viewing import view_of
+from forewarn.outcome import Outcome, View
 from forewarn.probing import Prober
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.settings import Settings
@@ -54,9 +56,9 @@ class Session:
         cancel: threading.Event | None = None,
         sights: bool = False,
     ) -> Iterator[Outcome]:
-        """Yield a fuller outcome after each stage. Raises `ForewarnError` or `Cancelled`."""
+        """Yield a fuller outcome after each stage. `sights` adds its `view`. Raises `ForewarnError` or `Cancelled`."""
         last = None
-        for outcome, _ in self.stages(path, settings, buffers, cancel):
+        for outcome, _ in self.stages(path, settings, buffers, cancel, sights=sights):
             if outcome != last:
                 yield (last := outcome)
 
@@ -67,6 +69,7 @@ class Session:
         buffers: Mapping[Path, str] = {},
         cancel: threading.Event | None = None,
         layers: bool = False,
+        sights: bool = False,
     ) -> Iterator[tuple[Outcome, Facts]]:
         """Each stage's outcome, with the facts behind it."""
         files = Files(buffers)
@@ -94,12 +97,23 @@ class Session:
             yield Outcome([FileReport(str(path), [], [])], {path: source.text}), facts
             return
 
-        def outcome() -> Outcome:
-            return outcome_of(source, facts, files, settings, adviser, review, on_sight)
+        view: View | None = None
 
-        for stage in prober().stages(replace(plan, layers=layers)) if plan else [Facts()]:
+        def outcome() -> Outcome:
+            return replace(outcome_of(source, facts, files, settings, adviser, review, on_sight), view=view)
+
+        probed = prober().stages(replace(plan, layers=layers)) if plan else iter([Facts()])
+        while stage := next(probed, None):
             facts = _pruned(stage, plan) if plan else stage
-            yield outcome(), facts
+            yield (latest := outcome()), facts
+            if plan and sights and view is None and facts.shapes:
+                looking = replace(plan, targets=[], layers=True, sights=True, skip=facts.skipped)
+                # The targets are heard out meanwhile, since their child may hold the pool's only slot.
+                with ThreadPoolExecutor(1) as listener:
+                    rest = listener.submit(list[Facts], probed)
+                    view = view_of(source, prober().final(looking), files)
+                    yield replace(latest, view=view), facts
+                    probed = iter(rest.result())
         if layers:
             return
         recheck = partial(_recheck, path, settings, files, prober()) if plan else None

@@ -32,6 +32,8 @@ from forewarn_probe.protocol import (
     ShapesDone,
     Unchecked,
 )
+from forewarn_probe.sights import summary
+from forewarn_probe.sights.watching import Run, Watcher
 from forewarn_probe.targets import asking
 
 # A run with real values is tried only where all the tensors together stay below this.
@@ -46,6 +48,8 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
     engine = Hollow(None) if plan.real else Hollow()
     with recorder, engine:
         check.shapes()
+        if check.watcher:
+            emit(summary.of(list(check.runs), check.watcher.sites))
         emit(ShapesDone(engine.skipped_bytes < _AFFORDABLE_BYTES))
         asking.ask_all(plan)
 
@@ -55,8 +59,12 @@ class Check:
         self.plan = plan
         self.settled: set[str | None] = set()
         """The models that need no further example."""
+        self.runs: list[Run] = []
 
         def listen(message: Message) -> None:
+            if isinstance(message, Run):
+                self.runs.append(message)
+                return
             if isinstance(message, Ran) or (
                 isinstance(message, Fault) and all(d.kind == "values" for d in message.doubts)
             ):
@@ -65,6 +73,9 @@ class Check:
 
         channel.connect(listen, plan.skip)
         _prepare_process(plan)
+        self.watcher = Watcher(plan.path) if plan.sights else None
+        if self.watcher:
+            self.watcher.install()
 
     def key(self, candidate: Candidate) -> str:
         return f"{self.plan.path}:{candidate.line}"

@@ -74,6 +74,8 @@ class Plan(Message):
     """Compute every value, to confirm an error that came after a guess."""
     layers: bool = False
     """Record what each layer takes and gives."""
+    sights: bool = False
+    """Record the shape at each expression of the file."""
     operators: list[str] | None = None
     """Run nothing, and describe these ops of TorchScript's."""
 
@@ -256,6 +258,8 @@ class LayerRow(Message):
     outputs: list[str] | None
     """None where the call did not return."""
     parameters: int
+    parameter_bytes: int = 0
+    output_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -265,6 +269,47 @@ class LayerTable(Message):
     model: str
     rows: list[LayerRow]
     site: Span | None
+
+
+@dataclass(frozen=True)
+class Shape(Message):
+    sizes: list[int]
+    names: list[str]
+    """Each size as a number, or in terms of the input's axes where it was seen to follow them: `B*T`."""
+    dtype: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Seen(Message):
+    """One value of an expression, or one call of a layer. None stands for an item that is no tensor."""
+
+    outputs: list[Shape | None]
+    """Empty where the layer failed."""
+    inputs: list[Shape | None]
+
+
+@dataclass(frozen=True)
+class Sight(Message):
+    """What one place in the code held. Its span has columns in any Python."""
+
+    span: Span
+    seen: list[Seen]
+    variants: int
+    """How many there were, before the list was cut short."""
+    guessed: bool
+    statement: bool
+    inlay: bool
+    """Whether it is an assignment, a `return` or a layer of a Sequential."""
+    kinds: list[str]
+    """The classes of the layers here."""
+    parameters: list[int]
+    """Their distinct counts of parameters, in rising order."""
+
+
+@dataclass(frozen=True)
+class Sights(Message):
+    sights: list[Sight]
 
 
 @dataclass(frozen=True)

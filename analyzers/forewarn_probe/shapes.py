@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from forewarn_probe import channel
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.record import running
+from forewarn_probe.engine.record import leaves, running
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import LayerRow, LayerTable
 
@@ -21,6 +22,7 @@ class _Call:
     depth: int
     inputs: list[str]
     outputs: list[str] | None = None
+    output_bytes: int = 0
 
 
 def install() -> None:
@@ -34,6 +36,7 @@ def install() -> None:
         try:
             result = run_module(module, args, kwargs)
             call.outputs = calls.types_of(result)
+            call.output_bytes = _bytes(leaves(result, torch.Tensor))
             return result
         finally:
             if call is made[0]:
@@ -63,9 +66,15 @@ def _row(call: _Call, name: str, depth: int) -> LayerRow:
     frames = layers.birth_of(call.module).frames
     # A class of the user's is born in its own constructor, and its line is the one that called that.
     outside = [place for place, _ in frames if not _constructs(place, type(call.module))]
-    count = sum(each.numel() for each in call.module.parameters() if not isinstance(each, nn.UninitializedParameter))
+    weights = [each for each in call.module.parameters() if not isinstance(each, nn.UninitializedParameter)]
+    count, kind = sum(each.numel() for each in weights), type(call.module).__name__
     built = outside[0].span() if outside else None
-    return LayerRow(name, type(call.module).__name__, depth, built, call.inputs, call.outputs, count)
+    return LayerRow(name, kind, depth, built, call.inputs, call.outputs, count, _bytes(weights), call.output_bytes)
+
+
+def _bytes(tensors: Iterable[torch.Tensor]) -> int:
+    with torch._C.DisableTorchFunction():
+        return sum(each.numel() * each.dtype.itemsize for each in tensors)
 
 
 def _constructs(place: Place, cls: type) -> bool:

@@ -15,7 +15,9 @@ NAME = Range(Position(1, 7), Position(1, 10))
 def test_a_finding_gives_its_hint_cause_and_calls() -> None:
     related = [Related("call", str(PATH), "`Net` calls it", NAME), Related("cause", str(PATH), "built here", NAME)]
     found = Diagnostic(code="model-error", severity="error", message="a*b", range=NAME, related=related, hint="Do `x`.")
-    assert hover(PATH, NAME.start, [found], None).markdown.splitlines() == [
+    *lines, _, page = hover(PATH, NAME.start, [found], None).markdown.splitlines()
+    assert page.endswith("More: `forewarn explain model-error`")
+    assert lines == [
         r"**model-error**: a\*b",
         "",
         "**Hint**: Do `x`.",

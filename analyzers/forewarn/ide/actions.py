@@ -49,7 +49,7 @@ def _fixes(path: Path, where: Range, outcome: Outcome) -> Iterator[Action]:
 def _examples(path: Path, where: Range, outcome: Outcome) -> Iterator[Action]:
     for example in outcome.examples if outcome.files[0].path == str(path) else ():
         if _touch(example.range, where):
-            edit = comments.exemplifying(path, outcome.texts[path], example)
+            edit = comments.exemplifying(path, outcome.texts[path], example.line, example.code)
             yield Action("Add an example in a `# forewarn:` comment", [edit], outcome.texts)
 
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from forewarn.outcome import Example
 from forewarn.project.margins import margins
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Edit, Position, Range
@@ -26,11 +25,12 @@ def ignoring(path: Path, text: str, found: Diagnostic) -> Edit | None:
     return new
 
 
-def exemplifying(path: Path, text: str, example: Example) -> Edit:
-    line = split_lines(text)[example.line - 1]
+def exemplifying(path: Path, text: str, number: int, code: str) -> Edit:
+    """Puts a comment with the code above a line."""
+    line = split_lines(text)[number - 1]
     indent = line[: len(line) - len(line.lstrip(" \t"))]
     newline = found[0] if (found := re.search(r"\r\n|\r|\n", text)) else "\n"
-    return _insert(path, Position(example.line, 1), f"{indent}# forewarn: {example.code}{newline}")
+    return _insert(path, Position(number, 1), f"{indent}# forewarn: {code}{newline}")
 
 
 def _insert(path: Path, at: Position, text: str) -> Edit:

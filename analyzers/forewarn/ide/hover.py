@@ -1,15 +1,19 @@
-"""What a hover says about a finding or a model's name."""
+"""What a hover says about a finding, a model's name, a layer or a tensor."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.ide import sizes
 from forewarn.ide.markdown import code, prose
 from forewarn.ide.names import name_range
-from forewarn.outcome import Outcome
+from forewarn.outcome import Outcome, Trail, View
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Model, Position, Range, Related, Role, Status
+from forewarn.rules.pages import rules
 
+_LONGEST_NAME = 48
 _HEADINGS: dict[Role, str] = {
     "cause": "Cause",
     "call": "Reached through",
@@ -38,7 +42,8 @@ def hover(
     `brief` leaves out a finding's message and places, for an editor that puts them in the same hover itself.
     """
     here = (found for found in diagnostics if found.range.holds(position))
-    parts = [Hover(found.range, text) for found in here if (text := "\n\n".join(_explain(found, brief)))]
+    view = outcome.view if outcome and outcome.view and outcome.files[0].path == str(path) else View([], [], [])
+    parts = [Hover(found.range, "\n\n".join(_explain(found, view.trails, brief))) for found in here]
     if outcome:
         lines = split_lines(outcome.texts.get(path, ""))
         names = [Hover(name_range(model, lines), _describe(model)) for model in outcome.files[0].models]
@@ -48,16 +53,34 @@ def hover(
             if each.path == path
         ]
         calls = [Hover(each.range, f"Inferred call: {code(each.code)}") for each in outcome.examples if each.ran]
-        parts += [part for part in names + calls + notes if part.range.holds(position)]
+        tables = [Hover(each.range, sizes.table(each.rows)) for each in view.tables if each.range.holds(position)]
+        parts += [part for part in names + calls + notes + tables if part.range.holds(position)]
+        parts += _shapes_at(position, view, lines)
     if not parts:
         return None
     shared = Range(max(part.range.start for part in parts), min(part.range.end for part in parts))
     return Hover(shared, "\n\n---\n\n".join(part.markdown for part in parts))
 
 
-def _explain(found: Diagnostic, brief: bool) -> Iterator[str]:
+def _shapes_at(position: Position, view: View, lines: list[str]) -> list[Hover]:
+    around = [each for each in view.sightings if each.range.holds(position) and not each.sight.statement]
+    if not around:
+        return []
+    inner = max(around, key=lambda each: (each.range.start, -each.range.end.line, -each.range.end.column))
+    start, end = inner.range.start, inner.range.end
+    text = lines[start.line - 1][start.column - 1 : end.column - 1 if end.line == start.line else None].rstrip()
+    name = text if end.line == start.line and len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}…"
+    return [Hover(inner.range, sizes.describe(inner.sight, name))]
+
+
+def _explain(found: Diagnostic, trails: list[Trail], brief: bool) -> Iterator[str]:
     if not brief:
         yield f"**{found.code}**: {prose(found.message)}"
+    for trail in (each for each in trails if each.range == found.range and found.severity == "error"):
+        steps = [
+            f"1. {code(text)}{f' → {code(str(shape))}' if shape is not None else ''}" for text, shape in trail.steps
+        ]
+        yield "\n".join([f"**How the tensor became** {code(str(trail.shape))}", *steps])
     if found.hint:
         yield f"**Hint**: {prose(found.hint)}"
     if found.fixes:
@@ -66,6 +89,12 @@ def _explain(found: Diagnostic, brief: bool) -> Iterator[str]:
         yield from _places(found.related)
     if found.count > 1:
         yield f"The model reaches this {found.count} times."
+    if summary := _summary(found.code):
+        yield f"{prose(summary)} More: {code(f'forewarn explain {found.code}')}"
+
+
+def _summary(rule: str) -> str:
+    return (inspect.getdoc(rules()[rule]) or "").partition("\n\n")[0] if rule in rules() else ""
 
 
 def _places(related: list[Related]) -> Iterator[str]:

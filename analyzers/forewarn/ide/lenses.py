@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.ide import comments
 from forewarn.ide.actions import Action
 from forewarn.outcome import Outcome
-from forewarn.report import Range
+from forewarn.report import Model, Range
+
+_LONGEST_DETAIL = 70
+_STATUSES = {"checked": "checked", "partial": "checked in part", "skipped": "not checked"}
+_ORIGINS = {"comment": " from a comment", "call-site": " from your code", "inferred": " (guessed)"}
 
 
 @dataclass(frozen=True)
@@ -17,4 +22,29 @@ class Lens:
 
 
 def lenses(path: Path, outcome: Outcome) -> list[Lens]:
-    return []
+    if outcome.files[0].path != str(path):
+        return []
+    models, found = {model.line: model for model in outcome.files[0].models}, []
+    for subject in outcome.subjects:
+        if model := models.get(subject.range.start.line):
+            found.append(Lens(subject.range, _status(model)))
+            if subject.template:
+                edit = comments.exemplifying(path, outcome.texts[path], subject.line, subject.template)
+                found.append(Lens(subject.range, "Set example", Action("Set example", [edit], outcome.texts)))
+            found.append(Lens(subject.range, "Choose targets", chooses_targets=True))
+    return found
+
+
+def _status(model: Model) -> str:
+    status = f"Forewarn: {_STATUSES[model.status]}"
+    if model.reason:
+        return f"{status}: {_short(model.reason.replace('`', ''))}"
+    if not model.inputs:
+        return status + " (guessed input)" * (model.example == "inferred")
+    return f"{status} with {_short(', '.join(model.inputs))}{_ORIGINS.get(model.example or '', '')}"
+
+
+def _short(text: str) -> str:
+    # An editor reads `$(name)` in a title as an icon.
+    text = " ".join(text.split()).replace("$(", "$ (")
+    return text if len(text) <= _LONGEST_DETAIL else text[: _LONGEST_DETAIL - 1] + "…"

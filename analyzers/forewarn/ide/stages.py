@@ -1,4 +1,4 @@
-"""Keeps squiggles steady while a check is between its stages."""
+"""Keeps squiggles, hints and lenses steady while a check is between its stages."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from forewarn.report import FileReport
 
 
 def with_targets_of(earlier: Outcome, outcome: Outcome) -> Outcome:
-    """The outcome of an unfinished check, plus what the targets said last time of code that is still there."""
+    """The outcome of an unfinished check, plus what its later stages said last time of code that is still there."""
     for path, text in outcome.texts.items():
         earlier = follow(earlier, path, text)
     files = {file.path: file for file in outcome.files}
@@ -23,4 +23,9 @@ def with_targets_of(earlier: Outcome, outcome: Outcome) -> Outcome:
         ]
         if kept and Path(old.path) in outcome.texts:
             files[old.path] = replace(file, diagnostics=[*file.diagnostics, *kept])
-    return replace(outcome, files=list(files.values()))
+    outcome = replace(outcome, files=list(files.values()), view=outcome.view or earlier.view)
+    # The first fault comes before the list of models.
+    if outcome.subjects and not outcome.files[0].models:
+        first = replace(outcome.files[0], models=earlier.files[0].models)
+        return replace(outcome, files=[first, *outcome.files[1:]])
+    return outcome

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from forewarn.outcome import Outcome
+from forewarn.outcome import Outcome, Sighting, Table, Trail, View
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, FileReport, Position, Range
+
+Placed = TypeVar("Placed", Sighting, Table, Trail)
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,14 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
     if outcome.texts.get(path, text) == text:
         return outcome
     change = Change.between(outcome.texts[path], text, first_line)
-    summaries, examples = outcome.summaries, outcome.examples
+    summaries, examples, subjects, view = outcome.summaries, outcome.examples, outcome.subjects, outcome.view
     if outcome.files[0].path == str(path):
+        subjects = [
+            replace(subject, range=moved, line=line)
+            for subject in subjects
+            if (moved := change.range(subject.range)) and (line := change.line(subject.line))
+        ]
+        view = view and View(_moved(view.sightings, change), _moved(view.tables, change), _moved(view.trails, change))
         summaries = [replace(each, range=moved) for each in summaries if (moved := change.range(each.range))]
         examples = [
             replace(example, range=moved, line=line)
@@ -64,7 +73,11 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
             if (moved := change.range(example.range)) and (line := change.line(example.line))
         ]
     files = [_follow_file(file, str(path), change) for file in outcome.files]
-    return replace(outcome, files=files, texts={**outcome.texts, path: text}, summaries=summaries, examples=examples)
+    return Outcome(files, {**outcome.texts, path: text}, summaries, examples, subjects, view)
+
+
+def _moved(items: list[Placed], change: Change) -> list[Placed]:
+    return [replace(item, range=moved) for item in items if (moved := change.range(item.range))]
 
 
 def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:
