@@ -12,6 +12,7 @@ from forewarn.errors import ForewarnError
 from forewarn.mending import Mending
 from forewarn.merge import merge
 from forewarn.outcome import Outcome, Summary
+from forewarn.project.cells import Cells
 from forewarn.project.discovery import is_excluded, python_files
 from forewarn.project.settings import Settings, load_settings, locate_python, validate
 from forewarn.report import Diagnostic, FileReport, Report
@@ -28,9 +29,13 @@ _MOST_JOBS_BY_DEFAULT = 4
 @dataclass(frozen=True)
 class Run:
     report: Report
+    """A notebook's places are still those of its script."""
     texts: Mapping[str, str]
     """The text that the report's ranges refer to, by the report's paths."""
     summaries: list[Summary]
+
+    def by_cell(self) -> Report:
+        return Cells(self.texts).report(self.report)
 
 
 def check(
@@ -47,7 +52,7 @@ def check(
         targets = [targets] if isinstance(targets, str) else list(targets)
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     python = None if python is None else os.fspath(python)
-    return run(paths, {"targets": targets, "opset": opset, "provider": provider, "python": python}, jobs).report
+    return run(paths, {"targets": targets, "opset": opset, "provider": provider, "python": python}, jobs).by_cell()
 
 
 def run(
@@ -56,14 +61,22 @@ def run(
     jobs: int | None = None,
     progress: Progress = lambda done, total: None,
     mending: Mending | None = None,
+    force_exclude: bool = False,
 ) -> Run:
-    """With `mending`, the report is of what is left once it has applied the safe fixes."""
+    """With `mending`, the report is of what is left once it has applied the safe fixes.
+
+    With `force_exclude`, the `exclude` setting holds for files that are named too.
+    """
     if jobs is not None and jobs < 1:
         raise ForewarnError(f"`jobs` must be 1 or more, not {jobs}")
     given = validate(overrides)
     if "python" in given:
         given["python"] = locate_python(given["python"], Path.cwd())
-    files = _collect(paths, given)
+    files = {
+        path: settings
+        for path, settings in _collect(paths, given).items()
+        if not (force_exclude and is_excluded(path, settings))
+    }
     outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress, mending)
     reports = merge(report for outcome in outcomes for report in outcome.files)
     return Run(

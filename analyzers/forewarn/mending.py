@@ -7,8 +7,10 @@ from pathlib import Path
 from forewarn.fixes import editing, writing
 from forewarn.fixes.writing import Unwritable
 from forewarn.outcome import Outcome
+from forewarn.project import ipynb
 from forewarn.project.discovery import is_installed
-from forewarn.report import Fix
+from forewarn.project.notebooks import is_notebook
+from forewarn.report import Edit, Fix
 
 _MOST_ROUNDS = 10
 
@@ -44,22 +46,28 @@ class Mending:
 
     def _round(self, outcomes: Iterable[Outcome]) -> set[Path]:
         fixes = editing.compatible(fix for outcome in outcomes for fix in self._applicable(outcome))
-        changed = set()
+        changed, placed = set(), [replace(fix, edits=list(map(self._by_cell, fix.edits))) for fix in fixes]
         for name, edits in editing.by_file(fixes).items():
             path = Path(name)
-            text = editing.apply(self._versions[path][-1], edits)
+            old = self.after.get(path, self.before[path])
             try:
-                data = writing.encoded(text, self.before[path])
+                data = writing.edited(path, old, edits)
                 if not self.dry:
-                    writing.write(path, self.after.get(path, self.before[path]), data)
+                    writing.write(path, old, data)
             except Unwritable as error:
                 self.left_alone[path] = str(error)
                 continue
             self.after[path] = data
-            self._versions[path].append(text)
+            self._versions[path].append(writing.text_of(path, data))
             changed.add(path)
-        self.fixes += [fix for fix in fixes if all(Path(edit.path) in changed for edit in fix.edits)]
+        self.fixes += [fix for fix in placed if all(Path(edit.path) in changed for edit in fix.edits)]
         return changed
+
+    def _by_cell(self, edit: Edit) -> Edit:
+        if not is_notebook(path := Path(edit.path)):
+            return edit
+        cell, where = ipynb.read(self.after.get(path, self.before[path])).place(edit.range)
+        return replace(edit, cell=cell.number, range=where)
 
     def _applicable(self, outcome: Outcome) -> Iterator[Fix]:
         """A fix that one of its files cannot take goes into none of them."""

@@ -1,4 +1,8 @@
-"""What a check found. These types mirror the JSON report, field for field."""
+"""What a check found. These types mirror the JSON report, field for field.
+
+In a finished report, a place in a notebook has a `cell`, counted from 1 over all cells, and its lines count from that
+cell's start. Until then its lines are those of the notebook's script, and it has no `cell`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -34,6 +38,7 @@ class Related:
     path: str
     message: str
     range: Range
+    cell: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Edit:
     path: str
     text: str
     range: Range
+    cell: int | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class Diagnostic:
     count: int = 1
     message: str
     range: Range
+    cell: int | None = None
     related: list[Related] = field(default_factory=list)
     hint: str | None = None
     fixes: list[Fix] = field(default_factory=list)
@@ -86,6 +93,7 @@ class Model:
     inputs: list[str] = field(default_factory=list)
     reason: str | None = None
     coverage: list[Coverage] = field(default_factory=list)
+    cell: int | None = None
 
 
 @dataclass(frozen=True)

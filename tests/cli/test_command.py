@@ -7,13 +7,13 @@ import subprocess
 import sys
 import time
 import venv
-from dataclasses import asdict
 from pathlib import Path
 
 import psutil
 import pytest
 
 import forewarn
+from forewarn_server.cli.check import as_json
 
 COMMAND = [sys.executable, "-m", "forewarn_server"]
 BROKEN = """\
@@ -59,7 +59,7 @@ def test_json_is_the_apis_report_and_flags_override_the_project() -> None:
     Path("op.py").write_text(SOUND.replace("x.flatten(1)", "x.flatten(1).cummax(1).values"))
     done = command("check", "op.py", ".", "--format", "json", "--target", "onnx-legacy", "--opset", "13", "--jobs", "1")
     report = forewarn.check(Path.cwd(), ["onnx-legacy"], opset=13, jobs=1)
-    assert (done.returncode, json.loads(done.stdout)) == (1, asdict(report))
+    assert (done.returncode, json.loads(done.stdout)) == (1, as_json(report))
     assert [(file.path, [found.code for found in file.diagnostics]) for file in report.files] == [
         ("broken.py", ["shape-mismatch"]),
         ("op.py", ["unsupported-op"]),

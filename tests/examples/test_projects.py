@@ -282,13 +282,15 @@ def test_another_models_doubtful_failure_is_not_this_files(project):
     project.check(NET, "net.py", targets=[])
 
 
-def test_a_fault_in_a_notebook_cell_is_shown_where_the_layer_is_built(project):
+def test_a_fault_in_a_notebook_cell_is_shown_in_the_notebook(project):
     project.write("try.ipynb", notebook("import torch\nfrom net import Stack", f"Stack(){X}"))
     project.write(
         "net.py", "class Stack(nn.Sequential):\n    def __init__(self):\n        super().__init__(nn.Linear(4, 2))"
     )
-    [report] = project.outcome("net.py", targets=[]).files
-    assert [(each.code, each.range.start.line) for each in report.diagnostics] == [("shape-mismatch", 4)]
+    own, report = project.outcome("net.py", targets=[]).files
+    [found] = report.diagnostics
+    assert (own.diagnostics, found.code, found.range.start.line) == ([], "shape-mismatch", 3)
+    assert (own.path, 4) in [(each.path, each.range.start.line) for each in found.related]
 
 
 # It fails as it is built, and shows what it was given.

@@ -24,7 +24,8 @@ def is_ignored(source: Source, code: str, lines: range) -> bool:
 
 def _directives(source: Source) -> Iterator[Comment]:
     for node in source.nodes(cst.Comment) if "forewarn:" in source.text else ():
-        if found := _DIRECTIVE.search(node.value):
+        # A notebook's script keeps a cell that it leaves out as such comments.
+        if not node.value.startswith("#|") and (found := _DIRECTIVE.search(node.value)):
             start = source.ranges[node].start
             before = source.line(start.line)[: start.column - 1 + found.start(1)]
             yield Comment(start.line, len(before.encode()), found[1])

@@ -6,7 +6,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from forewarn.fixes import editing
+from forewarn.project import ipynb
+from forewarn.project.notebooks import is_notebook
 from forewarn.project.source import encoding_of
+from forewarn.report import Edit
 
 _CHANGED = "it changed since it was read"
 
@@ -19,7 +23,7 @@ def original(path: Path, text: str) -> bytes:
     """The file's bytes, if they still spell `text` and may be replaced."""
     try:
         data = path.read_bytes()
-        if data.decode(encoding_of(data)) != text:
+        if text_of(path, data) != text:
             raise Unwritable(_CHANGED)
         # A rename would get past the mode, and so would root.
         if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
@@ -28,15 +32,24 @@ def original(path: Path, text: str) -> bytes:
             raise Unwritable("its folder is read-only")
     except OSError as error:
         raise Unwritable(error.strerror or str(error)) from None
-    except (SyntaxError, UnicodeError):
+    except (SyntaxError, UnicodeError, ipynb.Damaged):
         raise Unwritable(_CHANGED) from None
     return data
 
 
-def encoded(text: str, like: bytes) -> bytes:
-    """In the same encoding, and with a byte order mark if `like` has one."""
+def text_of(path: Path, data: bytes) -> str:
+    return ipynb.read(data).script.text if is_notebook(path) else data.decode(encoding_of(data))
+
+
+def edited(path: Path, data: bytes, edits: list[Edit]) -> bytes:
+    """In the same encoding, and with a byte order mark if it had one."""
+    if is_notebook(path):
+        if not all(map(ipynb.read(data).can_take, edits)):
+            raise Unwritable("the fix would change a magic")
+        return ipynb.edited(data, edits)
+    encoding = encoding_of(data)
     try:
-        return text.encode(encoding := encoding_of(like))
+        return editing.apply(text_of(path, data), edits).encode(encoding)
     except UnicodeError:
         raise Unwritable(f"the fix cannot be spelled in {encoding}") from None
 

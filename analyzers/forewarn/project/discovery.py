@@ -1,4 +1,4 @@
-"""Find a folder's Python files as Ruff does: ignored files and environments are left out."""
+"""Find a folder's Python files and notebooks as Ruff does: ignored files and environments are left out."""
 
 import functools
 import itertools
@@ -164,7 +164,7 @@ def _walk(folder: Path, inherited: list[_Rules], exclusions: _Rules) -> Iterator
         raise ForewarnError(f"cannot search {folder}: {error.strerror}; add it to `exclude`") from None
     for entry in entries:
         path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
-        wanted = _is_searched(path) if is_folder else path.suffix == ".py" and os.path.isfile(path)
+        wanted = _is_searched(path) if is_folder else path.suffix in (".py", ".ipynb") and os.path.isfile(path)
         if not wanted or exclusions.verdict(path, is_folder) or _is_ignored(path, is_folder, rules):
             continue
         yield from _walk(path, rules, exclusions) if is_folder else [path]

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from forewarn.project import notebooks
 from forewarn.project.digest import Digest, Import, digest_of
 from forewarn.project.discovery import Neighbour, neighbours
 from forewarn.project.files import Files, Unreadable
+from forewarn.project.notebooks import is_notebook
 from forewarn.project.settings import Settings
 
 _LARGEST_CODE = 300_000
@@ -33,8 +33,8 @@ class Index:
     def code(self, path: Path) -> str:
         """A file's text, or a notebook's script. Empty for one that is missing, unreadable or huge."""
         if path not in self._code:
-            buffer = self.files.buffers.get(path)
-            self._code[path] = _saved_code(path) if buffer is None or path.suffix == ".ipynb" else buffer
+            buffer = self.files[path].text if path == self.path and is_notebook(path) else self.files.buffers.get(path)
+            self._code[path] = _saved_code(path) if buffer is None else buffer
         return self._code[path]
 
     def depend_on(self, paths: Iterable[Path]) -> None:
@@ -93,8 +93,6 @@ def _saved_code(path: Path) -> str:
 @functools.lru_cache(maxsize=8192)
 def _read(path: Path, _modified: int, size: int) -> str:
     try:
-        if path.suffix == ".ipynb":
-            return notebooks.script_of(path.read_text("utf-8-sig", "replace")) if size < _LARGEST_NOTEBOOK else ""
-        return Files({}).text(path) if size < _LARGEST_CODE else ""
+        return Files({}).text(path) if size < (_LARGEST_NOTEBOOK if is_notebook(path) else _LARGEST_CODE) else ""
     except (Unreadable, OSError):
         return ""

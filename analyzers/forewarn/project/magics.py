@@ -14,6 +14,8 @@ _HELP = r"[\w.*]+\?+[ \t]*(?![^\r\n])"
 _MAGIC = re.compile(rf"([ \t]*)(?:({_TARGET})[%!]|[%!?]|{_HELP}|{_COMMAND}){_REST}")
 _STRING = r"""('{3}|"{3})(?:\\.|[^\\])*?\1|(['"])(?:\\\r\n|\\.|[^\\\r\n])*?\2"""
 _TOKEN = re.compile(rf"#[^\r\n]*|{_STRING}|\\?(?:\r\n|\r|\n)|[][(){{}}]", re.DOTALL)
+# These may bind any name. The probe's loader reads the mark that they leave.
+_BINDS = re.compile(r"\s*%*(?:run|load|store|pylab|aimport|capture|sql|R)\b")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -27,7 +29,8 @@ def without_magics(cell: str) -> str:
             code, start = indent + target + ("" if target else "pass;").ljust(len(word)), timed.end()
         elif magic := _MAGIC.match(cell, start):
             indent, target = magic.groups("")
-            code = indent + (target + _RESULT if target else "pass") + "".join(_LINE_END.findall(magic[0]))
+            code = indent + (target + _RESULT if target else "pass") + " #|binds|" * bool(_BINDS.match(magic[0]))
+            code += "".join(_LINE_END.findall(magic[0]))
             start = magic.end()
         end = _end_of_statement(cell, start)
         parts.append(code + cell[start:end])

@@ -3,7 +3,6 @@
 import ast
 import bisect
 import functools
-import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forewarn.project.magics import without_magics
-from forewarn_probe.protocol import Doubt, Span
+from forewarn.report import Position, Range
+from forewarn_probe.protocol import Doubt
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL_MAGIC = re.compile(r"(?:\s|#[^\r\n]*+)*+%%(\w+)")
@@ -48,11 +48,11 @@ def join_cells(cells: Sequence[str]) -> Script:
     return Script("".join(parts), starts)
 
 
-def left_out(path: Path, script: str) -> Iterator[Doubt]:
-    """Why the script lacks each cell of Python that it does."""
+def left_out(script: str) -> Iterator[tuple[Range, Doubt]]:
+    """For each cell of Python that the script lacks, the line to blame and why."""
     for number, line in enumerate(_LINE_END.split(script), 1):
         if mark := _LEFT_OUT.match(line):
-            yield Doubt(mark[1], mark[2], Span(str(path), number))
+            yield Range(Position(number, 1), Position(number, len(line) - mark.end())), Doubt(mark[1], mark[2])
 
 
 @functools.lru_cache(maxsize=2048)
@@ -77,15 +77,6 @@ def _python_in(cell: str) -> tuple[str, int]:
 def _comments(lines: list[str], mark: str, marked: int = 1) -> str:
     text = "".join(f"#|{mark * (number == marked)} {line}\n" for number, line in enumerate(lines, 1))
     return text.replace("\0", " ").encode(errors="replace").decode()
-
-
-def script_of(notebook: str) -> str:
-    """Empty for what is no notebook."""
-    try:
-        cells = ["".join(cell["source"]) for cell in json.loads(notebook)["cells"] if cell["cell_type"] == "code"]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return ""
-    return join_cells(cells).text
 
 
 def parsed(code: str) -> ast.Module | None:

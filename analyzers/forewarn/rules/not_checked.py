@@ -20,6 +20,8 @@ It is information, so that a model which cannot run here does not fail a build. 
 from pathlib import Path
 
 from forewarn.project.files import Files, Unreadable
+from forewarn.project.notebooks import is_notebook, left_out
+from forewarn.project.source import Source
 from forewarn.report import Diagnostic, Range, Related
 from forewarn.rules.spot import Finding
 from forewarn.rules.wording import one_line, quote
@@ -75,7 +77,8 @@ _KINDS = {
     "archive": ("{text}", "Copy or save it again. The manual's page on old code gives the limits."),
     "no-code": ("it is {text}", "Check the Python file that defines the model."),
     "foreign-op": ("it calls {text}, from outside torch", "Import the package that defines it before the load."),
-    "format": ("this version of Forewarn reads only Python files", "Move the model into a `.py` file."),
+    "cell-magic": ("{code} does not run it as the notebook's own Python", "Check that code as a `.py` file."),
+    "await": ("it depends on {code}, and a check awaits nothing", _COMMENT),
 }  # fmt: skip
 
 
@@ -97,6 +100,12 @@ def check(
         hint=_KINDS[doubt.kind][1].format(example=example or "Net()(torch.randn(2, 3))"),
     )
     return Finding(path, diagnostic)
+
+
+def cells_left_out(source: Source, files: Files) -> list[Finding]:
+    """One for each cell of Python that a notebook's script lacks."""
+    lacking = left_out(source.text) if is_notebook(source.path) else ()
+    return [check("This cell was not checked", doubt, source.path, where, files) for where, doubt in lacking]
 
 
 def _cause(doubt: Doubt, files: Files) -> list[Related]:

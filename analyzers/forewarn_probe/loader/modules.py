@@ -22,7 +22,7 @@ import torch
 from forewarn_probe import channel, places
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.loader import configs, search_path
+from forewarn_probe.loader import configs, notebooks, search_path
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.imports import Import
@@ -98,7 +98,10 @@ def open_file(path: str) -> Block:
     if path not in _loaded:
         tree = parse(path)
         climbs = max((node.level for node in tree.body if isinstance(node, ast.ImportFrom)), default=0)
-        name = search_path.module_name(Path(path), climbs)
+        # Nothing can import a notebook, and `model.ipynb` may well import `model.py`.
+        name = (
+            f"notebook_{len(_loaded)}" if notebooks.is_notebook(path) else search_path.module_name(Path(path), climbs)
+        )
         _import_package_first(name, tree)
         if path in _loaded:
             return _blocks[id(_loaded[path])]
@@ -176,6 +179,8 @@ class _Loader(importlib.abc.Loader):
             module.__path__ = [folder]
         scope = Scope(path, _variables(module))
         scope.is_script = path in _scripts
+        if notebooks.is_notebook(path):
+            notebooks.adapt(tree, places.sources[path], scope)
         if "global " in places.sources[path]:
             scope.set_elsewhere = {
                 name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names

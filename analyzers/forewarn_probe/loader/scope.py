@@ -174,7 +174,9 @@ class _Builtins(dict[str, Any]):
         value = self.scope.look_up(name)
         if value is not UNBOUND:
             return value
-        if name in self.scope.module.set_elsewhere:
+        if name in self.scope.module.given:
+            return self.scope.module.given[name]
+        if name in self.scope.module.set_elsewhere or name in self.scope.module.lacking:
             raise Unavailable(Doubt("unset", name))
         return vars(builtins)[name]
 
@@ -193,6 +195,10 @@ class Scope:
         """The names that this function declares global."""
         self.set_elsewhere: set[str] = set()
         """The names that some function of this module declares global."""
+        self.given: dict[str, Any] = {}
+        """The builtins that only this module has."""
+        self.lacking: set[str] = set()
+        """The names that a notebook's kernel may have, even where no statement binds them."""
         self.is_script = False
         """Whether its main block counts."""
         self.flags: int = module.flags if module else 0

@@ -12,9 +12,12 @@ from rich.text import Text
 from forewarn.api import run
 from forewarn.errors import ForewarnError
 from forewarn.mending import Mending
+from forewarn.project.cells import Cells
 from forewarn.report import Report
+from forewarn_server.cli.github import annotations
 from forewarn_server.cli.mending import account, print_diff
 from forewarn_server.cli.progress import show_progress
+from forewarn_server.cli.sarif import sarif
 from forewarn_server.cli.text import render, summary
 
 
@@ -35,7 +38,8 @@ def check(options: argparse.Namespace) -> int:
         raise ForewarnError(f"`--diff` prints a diff, and does not go with `--format {options.format}`")
     mending = Mending(dry=options.diff)
     with show_progress(sys.stderr) as progress:
-        result = run(options.paths, overrides, options.jobs, progress, mending if options.fix or options.diff else None)
+        wanted = mending if options.fix or options.diff else None
+        result = run(options.paths, overrides, options.jobs, progress, wanted, options.force_exclude)
     if options.diff:
         print_diff(mending)
         show([*account(mending), summary(result.report)], stderr=True)
@@ -43,10 +47,19 @@ def check(options: argparse.Namespace) -> int:
     if lines := list(account(mending)):
         show(lines, stderr=options.format != "text")
     if options.format == "json":
-        print(json.dumps(asdict(result.report), indent=2))
+        print(json.dumps(as_json(result.by_cell()), indent=2))
+    elif options.format == "sarif":
+        print(json.dumps(sarif(result.report, Cells(result.texts)), indent=2))
+    elif options.format == "github":
+        print(*annotations(result.report, Cells(result.texts)), sep="\n")
     else:
         show(render(result.report, result.texts, result.summaries, offer_fix=not options.fix))
     return status_of(result.report, options.strict)
+
+
+def as_json(report: Report) -> dict[str, object]:
+    """Only what lies in a notebook has a `cell`."""
+    return asdict(report, dict_factory=lambda fields: dict(each for each in fields if each != ("cell", None)))
 
 
 def show(lines: Iterable[Text], stderr: bool = False) -> None:

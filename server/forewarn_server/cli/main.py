@@ -80,16 +80,22 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 no error or warning, 1 at least one, 2 the check could not start.",
         allow_abbrev=False,
     )
-    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder to search")
+    check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder to search")
     check.add_argument(
         "--target", action="append", metavar="NAME", help="a backend to ask, such as onnx-legacy; may be repeated"
     )
     check.add_argument("--opset", type=int, metavar="N", help="the ONNX opset")
     check.add_argument("--provider", metavar="cpu|cuda", help="the ONNX Runtime provider")
-    check.add_argument("--format", choices=["text", "json"], default="text", help="the report's form (default: text)")
+    check.add_argument(
+        "--format",
+        choices=["text", "json", "sarif", "github"],
+        default="text",
+        help="the report's form (default: text)",
+    )
     check.add_argument("--jobs", type=int, metavar="N", help="files to check at once (default: one a core, up to 4)")
     check.add_argument("--fix", action="store_true", help="apply the safe fixes, and report what is left")
     check.add_argument("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    check.add_argument("--force-exclude", action="store_true", help="apply `exclude` to files that are named too")
     shapes = commands.add_parser(
         "shapes",
         help="list the layers of a file's models, with their shapes",
@@ -97,7 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=check.epilog,
         allow_abbrev=False,
     )
-    shapes.add_argument("file", metavar="FILE", help="a Python file")
+    shapes.add_argument("file", metavar="FILE", help="a Python file or a notebook")
     for command in (check, shapes):
         command.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
         command.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")

@@ -11,11 +11,13 @@ from rich.text import Text
 from forewarn.api import shorten_path
 from forewarn.mending import Mending
 from forewarn_server.cli.terminal import printable
+from forewarn_server.cli.text import line_name
 
 
 def account(mending: Mending) -> Iterator[Text]:
     for fix in mending.fixes:
-        place = f"{shorten_path(fix.edits[0].path)}:{fix.edits[0].range.start.line}"
+        edit = fix.edits[0]
+        place = f"{shorten_path(edit.path)}:{line_name(edit.cell, edit.range.start.line)}"
         verb = "Would fix" if mending.dry else "Fixed"
         yield Text.assemble((verb, "bold green"), printable(f" {place}: {fix.title}"))
     for path, why in mending.left_alone.items():

@@ -8,10 +8,12 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from forewarn.api import shorten_path
+from forewarn.project.cells import Cells
 from forewarn.shapes import LayerRow, ModelShapes, Span, shapes
 from forewarn_server.cli.check import show, status_of
 from forewarn_server.cli.terminal import printable
-from forewarn_server.cli.text import render
+from forewarn_server.cli.text import line_name, render
 
 _HEADINGS = ("line", "layer", "kind", "in", "out", "parameters")
 
@@ -19,15 +21,18 @@ _HEADINGS = ("line", "layer", "kind", "in", "out", "parameters")
 def show_shapes(options: argparse.Namespace) -> int:
     models, run = shapes(options.file, options.python)
     path = Path(os.path.abspath(options.file))
-    show([*(line for each in models for line in _model(each, path)), *render(run.report, run.texts)])
+    cells = Cells(run.texts)
+    show([*(line for each in models for line in _model(each, path, cells)), *render(run.report, run.texts)])
     return status_of(run.report, options.strict)
 
 
-def _model(shown: ModelShapes, path: Path) -> Iterator[Text]:
+def _model(shown: ModelShapes, path: Path, cells: Cells) -> Iterator[Text]:
     model, table = shown.model, shown.table
-    yield Text.assemble((printable(model.name), "bold"), f" (line {model.line}): {printable(_origin(shown, path))}")
+    own = Span(str(path), model.line)
+    heading = f" ({_spoken(own, path, cells)}): {printable(_origin(shown, path, cells))}"
+    yield Text.assemble((printable(model.name), "bold"), heading)
     if table and model.example:
-        rows = [_HEADINGS, *(_cells(row, model.line, path) for row in table.rows)]
+        rows = [_HEADINGS, *(_columns(row, own, path, cells) for row in table.rows)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             left = [set_cell_size(cell, width) for cell, width in zip(row[:-1], widths, strict=False)]
@@ -35,7 +40,7 @@ def _model(shown: ModelShapes, path: Path) -> Iterator[Text]:
     yield Text()
 
 
-def _origin(shown: ModelShapes, path: Path) -> str:
+def _origin(shown: ModelShapes, path: Path, cells: Cells) -> str:
     model, site = shown.model, shown.table.site if shown.table else None
     if model.example is None:
         return f"not checked: {model.reason}"
@@ -44,11 +49,13 @@ def _origin(shown: ModelShapes, path: Path) -> str:
     kind = "a comment" if model.example == "comment" else "a call"
     if site is None:
         return f"example from {kind}"
-    return f"example from {kind} {'on line' if Path(site.path) == path else 'in'} {_line(site, path)}"
+    place = _spoken(site, path, cells)
+    return f"example from {kind} {'on' if place.startswith('line ') else 'in'} {place}"
 
 
-def _cells(row: LayerRow, own_line: int, path: Path) -> tuple[str, ...]:
-    line = str(own_line) if not row.depth else _line(row.built, path) if row.built else ""
+def _columns(row: LayerRow, own: Span, path: Path, cells: Cells) -> tuple[str, ...]:
+    built = row.built if row.depth else own
+    line = _line(built, path, cells) if built else ""
     name = "  " * (row.depth - 1) + row.name if row.depth else "(model)"
     outputs = "(stopped)" if row.outputs is None else _shapes(row.outputs)
     return tuple(map(printable, (line, name, row.kind, _shapes(row.inputs), outputs, f"{row.parameters:,}")))
@@ -58,7 +65,11 @@ def _shapes(types: list[str]) -> str:
     return ", ".join(each.removeprefix("float32") for each in types)
 
 
-def _line(span: Span, path: Path) -> str:
-    if Path(span.path) == path:
-        return str(span.line)
-    return os.path.relpath(span.path) + ("" if span.path.endswith(".ipynb") else f":{span.line}")
+def _spoken(span: Span, path: Path, cells: Cells) -> str:
+    line = _line(span, path, cells)
+    return f"line {line}" if line.isdigit() else line
+
+
+def _line(span: Span, path: Path, cells: Cells) -> str:
+    name = line_name(*cells.line(shorten_path(span.path), span.line))
+    return name if Path(span.path) == path else f"{os.path.relpath(span.path)}:{name}"

@@ -9,6 +9,7 @@ from rich.text import Text
 from forewarn.api import shorten_path
 from forewarn.fixes.editing import safe_fixes
 from forewarn.outcome import Summary
+from forewarn.project.cells import Cells
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Range, Report, Severity
 from forewarn_server.cli.terminal import printable
@@ -22,6 +23,7 @@ _Site = tuple[str, Diagnostic]
 def render(
     report: Report, texts: Mapping[str, str], summaries: Sequence[Summary] = (), offer_fix: bool = True
 ) -> Iterator[Text]:
+    cells = Cells(texts)
     sites = [(file.path, found) for file in report.files for found in file.diagnostics]
     sections: list[tuple[Summary | None, list[_Site]]] = []
     for each in (each for each in summaries if each.headline):
@@ -33,58 +35,59 @@ def render(
         sites = [site for site in sites if site not in own]
     for heading, listed in [(None, sites), *sections]:
         if heading:
-            place = _location(shorten_path(str(heading.path)), heading.range)
+            place = location(shorten_path(str(heading.path)), heading.range, cells)
             yield Text(f"{place}: {printable(heading.headline or '')}{':' if listed else '.'}", "bold")
             yield Text()
-        yield from _section(listed, texts)
+        yield from _section(listed, cells)
     if offer_fix and (safe := len(safe_fixes(found for file in report.files for found in file.diagnostics))):
         yield Text(f"`--fix` would apply {safe} safe {'fix' if safe == 1 else 'fixes'}.")
     yield summary(report)
 
 
-def _section(sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:
+def _section(sites: list[_Site], cells: Cells) -> Iterator[Text]:
     by_op: dict[str, list[_Site]] = {}
     for path, found in sites:
         if found.code == "unsupported-op" and found.op:
             by_op.setdefault(found.op, []).append((path, found))
         else:
-            yield from _finding(path, found, texts)
+            yield from _finding(path, found, cells)
             yield from _hint(found)
-            yield from _fixes(found)
+            yield from _fixes(found, cells)
             yield Text()
     for op, group in by_op.items():
-        yield from _group(op, group, texts)
+        yield from _group(op, group, cells)
         yield Text()
 
 
-def _group(op: str, sites: list[_Site], texts: Mapping[str, str]) -> Iterator[Text]:
+def _group(op: str, sites: list[_Site], cells: Cells) -> Iterator[Text]:
     """An op's sites, with what they share said once."""
     yield Text(f"{printable(op)} is unsupported in {_count(len(sites), 'place')}:", "bold")
     listed = {(path, found.range) for path, found in sites}
     last_with_hint = {found.hint: found for _, found in sites}
     for path, found in sites:
-        yield from _finding(path, found, texts, listed)
+        yield from _finding(path, found, cells, listed)
         if last_with_hint[found.hint] is found:
             yield from _hint(found)
-        yield from _fixes(found)
+        yield from _fixes(found, cells)
 
 
 def _finding(
-    path: str, found: Diagnostic, texts: Mapping[str, str], listed: Set[tuple[str, Range]] = frozenset()
+    path: str, found: Diagnostic, cells: Cells, listed: Set[tuple[str, Range]] = frozenset()
 ) -> Iterator[Text]:
     style = _STYLES[found.severity]
     yield Text.assemble(
-        (f"{_location(path, found.range)}: ", "bold"),
+        (f"{location(path, found.range, cells)}: ", "bold"),
         (f"{found.severity}[{found.code}]", style),
-        f" {printable(found.message)}",
+        f" {printable(cells.message(path, found))}",
         (f" (reached {found.count} times)" if found.count > 1 else "", "dim"),
     )
-    yield from _excerpt(texts.get(path, ""), found.range, style)
+    cell, where = cells.place(path, found.range)
+    yield from _excerpt(cell.source if cell else cells.texts.get(path, ""), where, style)
     if len(found.targets) > 1:
         yield _remark("targets", ", ".join(found.targets))
     for place in found.related:
         if place.role != "also" or (place.path, place.range) not in listed:
-            yield _remark(place.role, f"{_location(place.path, place.range)}: {printable(place.message)}")
+            yield _remark(place.role, f"{location(place.path, place.range, cells)}: {printable(place.message)}")
 
 
 def _hint(found: Diagnostic) -> Iterator[Text]:
@@ -92,9 +95,9 @@ def _hint(found: Diagnostic) -> Iterator[Text]:
         yield _remark("hint", printable(found.hint))
 
 
-def _fixes(found: Diagnostic) -> Iterator[Text]:
+def _fixes(found: Diagnostic, cells: Cells) -> Iterator[Text]:
     for fix in found.fixes:
-        place = _location(fix.edits[0].path, fix.edits[0].range)
+        place = location(fix.edits[0].path, fix.edits[0].range, cells)
         yield _remark("safe fix" if fix.safe else "fix", f"{place}: {printable(fix.title)}")
 
 
@@ -120,8 +123,13 @@ def _shown(source: str) -> str:
     return printable(source.expandtabs(4))
 
 
-def _location(path: str, span: Range) -> str:
-    return f"{printable(path)}:{span.start.line}:{span.start.column}"
+def location(path: str, span: Range, cells: Cells) -> str:
+    cell, span = cells.place(path, span)
+    return f"{printable(path)}:{line_name(cell.number if cell else None, span.start.line)}:{span.start.column}"
+
+
+def line_name(cell: int | None, line: int) -> str:
+    return f"cell {cell}:{line}" if cell else str(line)
 
 
 def summary(report: Report) -> Text:
