@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,8 +15,8 @@ from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.modernising import try_rewrites
 from forewarn.history.review import Review
-from forewarn.ide.viewing import view_of
-from forewarn.outcome import Outcome, View
+from forewarn.ide.viewing import Viewer
+from forewarn.outcome import Outcome
 from forewarn.probing import Prober
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.settings import Settings
@@ -97,31 +96,26 @@ class Session:
             yield Outcome([FileReport(str(path), [], [])], {path: source.text}), facts
             return
 
-        view: View | None = None
+        viewer = Viewer(source, files)
 
         def outcome() -> Outcome:
-            return replace(outcome_of(source, facts, files, settings, adviser, review, on_sight), view=view)
+            return replace(outcome_of(source, facts, files, settings, adviser, review, on_sight), view=viewer.view)
 
         probed = prober().stages(replace(plan, layers=layers)) if plan else iter([Facts()])
-        while stage := next(probed, None):
+        for stage in viewer.beside(probed, plan, prober()) if plan and sights else probed:
             facts = _pruned(stage, plan) if plan else stage
-            yield (latest := outcome()), facts
-            if plan and sights and view is None and facts.shapes:
-                looking = replace(plan, targets=[], layers=True, sights=True, skip=facts.skipped)
-                # The targets are heard out meanwhile, since their child may hold the pool's only slot.
-                with ThreadPoolExecutor(1) as listener:
-                    rest = listener.submit(list[Facts], probed)
-                    view = view_of(source, prober().final(looking), files)
-                    yield replace(latest, view=view), facts
-                    probed = iter(rest.result())
+            yield outcome(), facts
         if layers:
             return
+        # In a broken model the fix is the more urgent.
+        if not facts.certain_faults and viewer.wait():
+            yield outcome(), facts
         recheck = partial(_recheck, path, settings, files, prober()) if plan else None
         shown = [use for use, finding in review.found(facts).items() if not is_ignored(finding, files, settings)]
         if recheck and adviser.try_fixes(facts, recheck):
             yield outcome(), facts
         try_rewrites(shown, review, facts, recheck)
-        if review.fixes:
+        if viewer.wait() or review.fixes:
             yield outcome(), facts
 
 

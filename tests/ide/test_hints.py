@@ -157,3 +157,10 @@ def test_the_findings_come_before_the_shapes_and_only_an_editor_gets_shapes(proj
     plain = project.outcome(targets=[])
     assert plain.view is None
     assert last.files == plain.files
+
+
+def test_shapes_and_verdicts_meet_in_the_last_outcome(project):
+    path = project.write("model.py", PROGRAMS["a loop"])
+    *_, last = project.session.check(path, project.settings(targets=["jit-trace"]), sights=True)
+    assert shown(path, last) == written(last.texts[path])
+    assert [each.target for each in last.summaries] == ["jit-trace"]

@@ -1,19 +1,58 @@
-"""Puts the facts of a run with `sights` in their places in the text."""
+"""Has the shapes recorded by a run of their own, and puts them in their places in the text."""
 
+import copy
 from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from forewarn.facts import Facts
 from forewarn.outcome import Sighting, Table, Trail, View
+from forewarn.probing import Prober
 from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import Range
 from forewarn.roster import Roster
 from forewarn.rules.spot import Spot
-from forewarn_probe.protocol import Operand, Sight, Span
+from forewarn_probe.protocol import Operand, Plan, Sight, Span
 
 _MOST_STEPS = 5
 _LONGEST_STEP = 60
+
+
+class Viewer:
+    def __init__(self, source: Source, files: Files) -> None:
+        self.view: View | None = None
+        self._source = source
+        self._files = files
+        self._pending: Future[Facts] | None = None
+
+    def beside(self, stages: Iterator[Facts], plan: Plan, prober: Prober) -> Iterator[Facts]:
+        """The same stages. The run starts after that of the shapes, which comes again if the view beats the targets."""
+        for facts in stages:
+            yield facts
+            if facts.shapes:
+                break
+        else:
+            return
+        looking = replace(plan, targets=[], layers=True, sights=True, skip=facts.skipped)
+        # The later stages add to the same facts.
+        so_far = replace(facts, **{name: copy.copy(value) for name, value in vars(facts).items()})
+        threads = ThreadPoolExecutor(2)
+        rest, self._pending = threads.submit(list[Facts], stages), threads.submit(prober.final, looking)
+        threads.shutdown(wait=False)
+        wait(list[Future[Any]]([rest, self._pending]), return_when=FIRST_COMPLETED)
+        if not rest.done() and self.wait():
+            yield so_far
+        yield from rest.result()
+
+    def wait(self) -> bool:
+        """Whether there was a view to wait for."""
+        pending, self._pending = self._pending, None
+        if pending:
+            self.view = view_of(self._source, pending.result(), self._files)
+        return pending is not None
 
 
 def view_of(source: Source, facts: Facts, files: Files) -> View:
