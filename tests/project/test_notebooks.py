@@ -106,7 +106,7 @@ def test_a_magic_is_not_edited():
 @pytest.mark.parametrize(
     ("data", "why"),
     [
-        (b'{"cells": [\n<<<<<<< HEAD', "not valid JSON .line 2"),
+        (b'{"cells": [\n<<<<<<< HEAD', "not valid JSON at line 2"),
         (b"\xff\xfe", "not UTF-8"),
         (b"[]", "not a Jupyter notebook"),
         (b'{"worksheets": []}', "not a Jupyter notebook"),

@@ -96,7 +96,7 @@ def read(data: bytes) -> Notebook:
         )
         return Notebook(list(_cells(text)) if _is_python(language) else [])
     except json.JSONDecodeError as error:
-        raise Damaged(f"it is not valid JSON (line {error.lineno} of the file: {error.msg.lower()})") from None
+        raise Damaged(f"it is not valid JSON at line {error.lineno} of the file") from None
     except UnicodeError:
         raise Damaged("it is not UTF-8") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

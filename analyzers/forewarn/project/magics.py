@@ -15,7 +15,7 @@ _MAGIC = re.compile(rf"([ \t]*)(?:({_TARGET})[%!]|[%!?]|{_HELP}|{_COMMAND}){_RES
 _STRING = r"""('{3}|"{3})(?:\\.|[^\\])*?\1|(['"])(?:\\\r\n|\\.|[^\\\r\n])*?\2"""
 _TOKEN = re.compile(rf"#[^\r\n]*|{_STRING}|\\?(?:\r\n|\r|\n)|[][(){{}}]", re.DOTALL)
 # These may bind any name. The probe's loader reads the mark that they leave.
-_BINDS = re.compile(r"\s*%*(?:run|load|store|pylab|aimport|capture|sql|R)\b")
+_BINDS = re.compile(r"\s*%*(?:run|load|store|pylab|aimport|sql|R|capture[ \t]+\w+)\b")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
