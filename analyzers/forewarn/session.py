@@ -23,6 +23,7 @@ from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
 from forewarn.reporting import is_ignored, outcome_of, refusal_of
+from forewarn.rules import not_checked
 from forewarn.runner.interpreter import find_interpreter
 from forewarn.runner.pool import Limits, ProbePool
 from forewarn_probe.protocol import Doubt, Plan
@@ -91,6 +92,7 @@ class Session:
             return
         plan = planner.plan() if planner.may_have_work else None
         on_sight = archive_check.findings_for_loads(source, files, settings, prober)
+        on_sight += not_checked.cells_left_out(source, files) if planner.may_have_work else []
         adviser, review, facts = Adviser(files), Review(source, files, settings.python), Facts()
         if plan is None and not on_sight and not review.found(facts):
             yield Outcome([FileReport(str(path), [], [])], {path: source.text}), facts

@@ -74,7 +74,7 @@ def without_missing_packages(facts: Facts) -> Facts:
 def _reworded(doubt: Doubt) -> Doubt:
     of_torch = doubt.kind == "import" and doubt.subject.startswith("torch.")
     if of_torch and any(f"{name}.".startswith(f"{doubt.subject}.") for name in BY_NAME):
-        return replace(doubt, kind="unreadable", subject=f"it imports `{doubt.subject}`, which torch has removed")
+        return replace(doubt, kind="removed")
     return doubt
 
 

@@ -36,6 +36,7 @@ _KINDS = {
     "no-input": ("no example calls it, and the best guess raises {text}", _COMMENT),
     "example": ("the example raises {text}", "Mend the comment. It is plain Python, run in the file's scope."),
     "import": ("{code} is not installed", "Install it, or choose the interpreter that has it with `--python`."),
+    "removed": ("it imports {code}, which torch has removed", "Mend that import first."),
     "syntax": ("there is a syntax error: {text}", "Mend it."),
     "unreadable": ("{text}", "Mend the file, or add it to `exclude`."),
     "failed": ("code that it needs raises {text}", _COMMENT),

@@ -54,6 +54,8 @@ class Actions:
             text = self._text(path)
             if text is None or _digest(text) != digest:
                 return self._refuse(f"{path.name} has changed since it was checked. Save it to check again.")
+            if path in self._documents and not all(self._documents[path].shows(edit.range) for edit in edits):
+                return self._refuse("the edit lies on a line with a magic.")
             changes += self._changes(path, text, edits)
             expected[path] = editing.apply(text, edits)
         self._expected = expected

@@ -9,6 +9,7 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 from pygls.workspace import PositionCodec
 
+from forewarn.project.cells import reworded
 from forewarn.project.notebooks import Script, join_cells
 from forewarn.project.source import split_lines
 from forewarn.report import Position, Range
@@ -69,6 +70,21 @@ class Document:
         at, line = self._script.locate(span.start.line) if self._script else (0, span.start.line)
         shift = line - span.start.line
         return self.buffers[at], self.buffers[at].index.to_lsp(Range(_down(span.start, shift), _down(span.end, shift)))
+
+    def in_own_terms(self, message: str) -> str:
+        """A line that a message names is one of the script's."""
+        script = self._script
+        if script is None:
+            return message
+        return reworded(message, lambda file, line: None if file else f"line {script.locate(line)[1]} of its cell")
+
+    def shows(self, span: Range) -> bool:
+        """Whether the editor's text there is the script's, and not a magic."""
+        buffer, where = self.to_lsp(span)
+        own = split_lines(buffer.text)[where.start.line : where.end.line + 1]
+        return not self._script or same_text(
+            "".join(own), "".join(split_lines(self.text)[span.start.line - 1 :][: len(own)])
+        )
 
     def matches_disk(self) -> bool:
         try:

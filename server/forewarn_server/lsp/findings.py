@@ -71,7 +71,12 @@ class Findings:
                 severity = _SEVERITIES[found.severity]
                 shown[buffer].append(
                     types.Diagnostic(
-                        where, found.message, severity, found.code, source="forewarn", related_information=related
+                        where,
+                        document.in_own_terms(found.message),
+                        severity,
+                        found.code,
+                        source="forewarn",
+                        related_information=related,
                     )
                 )
             for buffer, diagnostics in shown.items():
