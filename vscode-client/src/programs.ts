@@ -22,7 +22,7 @@ export function pythonIn(environment: string): string {
 }
 
 export function canRun(python: string, code: string): Promise<boolean> {
-  return run(python, ["-I", "-c", code], { timeout: PATIENCE_MS }).then(
+  return run(python, ["-I", "-c", code], { cwd: homedir(), timeout: PATIENCE_MS }).then(
     () => true,
     () => false,
   );

@@ -1,0 +1,57 @@
+"""Take the README's picture in real VS Code: `.venv/bin/python scripts/screenshot.py`, after `tests/editor/install`."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from editor import vscode  # noqa: E402
+
+PICTURE = ROOT / "docs/images/editor.png"
+MARGIN = 12
+# VS Code lets a hover take a quarter of the editor's height.
+SCREEN = {"viewport": {"width": 1000, "height": 2000}, "device_scale_factor": 2}
+SETTINGS: dict[str, object] = {
+    "forewarn.python": sys.executable,
+    "workbench.colorTheme": "Default Dark Modern",
+    "editor.fontFamily": "DejaVu Sans Mono",
+    "editor.hover.above": False,
+    "editor.lightbulb.enabled": "off",
+    "editor.renderLineHighlight": "none",
+    "editor.stickyScroll.enabled": False,
+}
+
+
+def photograph(window: vscode.Window) -> None:
+    """From the model's lens down to the end of the hover."""
+    page = window.page
+    window.trust()
+    page.keyboard.press("Control+b")
+    expect(window.status).to_contain_text("1 model checked")
+    lens = window.lenses.first
+    for shown in (window.hints.first, lens):
+        expect(shown).to_be_visible()
+    hover = window.hover(window.squiggles.first, "Change 9126 to 9216")
+    expect(hover).to_contain_text("Quick Fix")
+
+    parts = [lens, hover, *page.locator(".view-line > span").all()[7:], page.locator(".line-numbers").last]
+    boxes = [box for part in parts if (box := part.bounding_box())]
+    left, top = min(box["x"] for box in boxes), boxes[0]["y"] - MARGIN
+    right = max(box["x"] + box["width"] for box in boxes) + MARGIN
+    bottom = boxes[1]["y"] + boxes[1]["height"] + MARGIN
+    page.screenshot(path=PICTURE, clip={"x": left, "y": top, "width": right - left, "height": bottom - top})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, vscode.start(Path(scratch), SETTINGS) as editor:
+        project = Path(scratch, "project")
+        project.mkdir()
+        model = Path(shutil.copy(ROOT / "examples/digits.py", project))
+        with editor.window(project, model, screen=SCREEN) as window:
+            photograph(window)
+    print(f"{PICTURE}: {PICTURE.stat().st_size // 1024} KB")
