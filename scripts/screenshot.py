@@ -17,7 +17,6 @@ MARGIN = 12
 # VS Code lets a hover take a quarter of the editor's height.
 SCREEN = {"viewport": {"width": 1000, "height": 2000}, "device_scale_factor": 2}
 SETTINGS: dict[str, object] = {
-    "forewarn.python": sys.executable,
     "workbench.colorTheme": "Default Dark Modern",
     "editor.fontFamily": "DejaVu Sans Mono",
     "editor.hover.above": False,
@@ -50,7 +49,7 @@ def photograph(window: vscode.Window) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, vscode.start(Path(scratch), SETTINGS) as editor:
         project = Path(scratch, "project")
-        project.mkdir()
+        vscode.write_program(project / ".venv/bin/python", vscode.USERS_PYTHON)
         model = Path(shutil.copy(ROOT / "examples/digits.py", project))
         with editor.window(project, model, screen=SCREEN) as window:
             photograph(window)

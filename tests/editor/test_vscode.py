@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from editor import vscode
+from editor.vscode import USERS_PYTHON
 
 MODEL = """\
 import torch
@@ -25,7 +26,6 @@ class Net(nn.Module):
         return self.fc(x.flatten(1))
 """
 RIGHT = MODEL.replace("12", "16")
-USERS_PYTHON = f'exec {shlex.quote(sys.executable)} "$@"'
 
 
 @pytest.fixture(scope="module")

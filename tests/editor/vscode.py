@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,7 @@ USER_SETTINGS = {
     "security.workspace.trust.startupPrompt": "never",
 }
 SCREEN = {"viewport": {"width": 1100, "height": 800}}
+USERS_PYTHON = f'exec {shlex.quote(sys.executable)} "$@"'
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 

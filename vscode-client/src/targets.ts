@@ -6,7 +6,7 @@ const TARGETS = manifest.contributes.configuration.properties["forewarn.targets"
 
 /** Asks for the targets of a file's folder, and writes them to its settings. */
 export async function chooseTargets(file?: string): Promise<void> {
-  const uri = file ? vscode.Uri.parse(file) : activeFile();
+  const uri = file ? fileOf(file) : activeFile();
   const folder = uri ? vscode.workspace.getWorkspaceFolder(uri) : vscode.workspace.workspaceFolders?.[0];
   const configuration = vscode.workspace.getConfiguration("forewarn", folder ?? null);
   const current = configuration.get<string[] | null>("targets") ?? [];
@@ -29,4 +29,13 @@ export async function chooseTargets(file?: string): Promise<void> {
       folder ? vscode.ConfigurationTarget.WorkspaceFolder : vscode.ConfigurationTarget.Global,
     );
   }
+}
+
+/** A cell lies in no folder, but its notebook does. */
+function fileOf(uri: string): vscode.Uri {
+  const parsed = vscode.Uri.parse(uri);
+  const notebook = vscode.workspace.notebookDocuments.find((each) =>
+    each.getCells().some((cell) => cell.document.uri.toString() === parsed.toString()),
+  );
+  return notebook?.uri ?? parsed;
 }
