@@ -15,7 +15,7 @@ from editor import vscode  # noqa: E402
 PICTURE = ROOT / "docs/images/editor.png"
 MARGIN = 12
 # VS Code lets a hover take a quarter of the editor's height.
-SCREEN = {"viewport": {"width": 1000, "height": 2000}, "device_scale_factor": 2}
+SCREEN = {"viewport": {"width": 1300, "height": 2000}, "device_scale_factor": 1.25}
 SETTINGS: dict[str, object] = {
     "workbench.colorTheme": "Default Dark Modern",
     "editor.fontFamily": "DejaVu Sans Mono",
@@ -40,7 +40,7 @@ def photograph(window: vscode.Window) -> None:
 
     parts = [lens, hover, *page.locator(".view-line > span").all()[7:], page.locator(".line-numbers").last]
     boxes = [box for part in parts if (box := part.bounding_box())]
-    left, top = min(box["x"] for box in boxes), boxes[0]["y"] - MARGIN
+    left, top = min(box["x"] for box in boxes), boxes[0]["y"] - 1
     right = max(box["x"] + box["width"] for box in boxes) + MARGIN
     bottom = boxes[1]["y"] + boxes[1]["height"] + MARGIN
     page.screenshot(path=PICTURE, clip={"x": left, "y": top, "width": right - left, "height": bottom - top})
