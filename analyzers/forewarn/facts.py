@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 
 from forewarn_probe.protocol import (
+    Differentiated,
     Doubt,
     Fault,
+    Hazard,
     LayerTable,
     Message,
     NotAModel,
@@ -25,6 +27,10 @@ class Facts:
     ran: dict[str, Ran] = field(default_factory=dict)
     """The first run of each model."""
     faults: list[Fault] = field(default_factory=list)
+    hazards: list[Fault] = field(default_factory=list)
+    """The faults that do not stop a forward pass."""
+    backward_passes: int = 0
+    """How many ran to their end."""
     unchecked: list[Unchecked] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     not_models: set[str] = field(default_factory=set)
@@ -45,6 +51,10 @@ class Facts:
                 self.ran.setdefault(message.model, message)
             case Fault():
                 self.faults.append(message)
+            case Hazard():
+                self.hazards.append(message.fault)
+            case Differentiated():
+                self.backward_passes += 1
             case Unchecked():
                 self.unchecked.append(message)
             case Verdict():
@@ -82,6 +92,21 @@ class Facts:
             if not fault.doubts and (fault.stack or (fault.layer and fault.layer.built)) and not again:
                 certain.append(fault)
         return certain
+
+    @property
+    def certain_hazards(self) -> list[Fault]:
+        """The first at each place."""
+        return list({each.stack[0].span: each for each in reversed(self.hazards) if not each.doubts}.values())[::-1]
+
+    @property
+    def doubted_hazards(self) -> list[Fault]:
+        certain = {each.stack[0].span for each in self.certain_hazards}
+        return [each for each in self.hazards if each.stack[0].span not in certain]
+
+    @property
+    def needs_values(self) -> bool:
+        """Whether a run with real values could confirm anything."""
+        return any({doubt.kind for doubt in each.doubts} == {"values"} for each in (*self.faults, *self.hazards))
 
     @property
     def unconfirmed_faults(self) -> list[Fault]:

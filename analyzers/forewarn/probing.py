@@ -32,7 +32,7 @@ class Prober:
                     if isinstance(message, Fault) and facts.certain_faults == [message] and not plan.skip:
                         yield replace(facts, early=True)
                     if isinstance(message, ShapesDone):
-                        if confirm and not plan.real and message.affordable and facts.unconfirmed_faults:
+                        if confirm and not plan.real and message.affordable and facts.needs_values:
                             break
                         yield facts
                 else:

@@ -55,6 +55,7 @@ def outcome_of(
             for fault in facts.certain_faults
             if not review.behind(fault)
         ),
+        *(_advised(finding_for(each, files), adviser.advice_on(each)) for each in facts.certain_hazards),
         *(finding for _, finding in refused),
         *(() if facts.early else roster.findings()),
         *_unanswered(facts, roster),

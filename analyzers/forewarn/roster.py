@@ -87,6 +87,11 @@ class Roster:
             and fault not in self.facts.unconfirmed_faults
             and fault.doubts[-1].kind != "placeholder"
         ]
+        loose += [
+            Unchecked(None, each.doubts[-1], span=each.stack[0].span)
+            for each in self.facts.doubted_hazards
+            if Path(each.stack[0].span.path) == path
+        ]
         for each in [*(each for each in self.facts.unchecked if each.model is None), *loose]:
             if (each.doubt.kind, each.doubt.subject) not in said:
                 said.add((each.doubt.kind, each.doubt.subject))

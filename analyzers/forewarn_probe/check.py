@@ -14,6 +14,7 @@ from torch import nn
 from forewarn_probe import channel, comments, doubts, operators, originals, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
+from forewarn_probe.engine.cuda import mismatches
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.infer import declared
@@ -34,6 +35,7 @@ from forewarn_probe.protocol import (
 )
 from forewarn_probe.sights import summary
 from forewarn_probe.sights.watching import Run, Watcher
+from forewarn_probe.stand_ins import checkpoints
 from forewarn_probe.targets import asking
 
 # A run with real values is tried only where all the tensors together stay below this.
@@ -47,7 +49,8 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
     check = Check(plan, emit)
     engine = Hollow(None) if plan.real else Hollow()
     with recorder, engine:
-        check.shapes()
+        with mismatches.watched():
+            check.shapes()
         if check.watcher:
             emit(summary.of(list(check.runs), check.watcher.sites))
         emit(ShapesDone(engine.skipped_bytes < _AFFORDABLE_BYTES))
@@ -64,6 +67,8 @@ class Check:
         def listen(message: Message) -> None:
             if isinstance(message, Run):
                 self.runs.append(message)
+                return
+            if mismatches.is_repeat(message):
                 return
             if isinstance(message, Ran) or (
                 isinstance(message, Fault) and all(d.kind == "values" for d in message.doubts)
@@ -91,7 +96,9 @@ class Check:
                 comments.run(comment, block)
         for site in self.plan.sites:
             if site.always or any(self.key(candidate) not in self.settled for candidate in self.plan.candidates):
+                checkpoints.enter(self.plan, site)
                 sites.run(site, self.plan.root)
+        checkpoints.enter(self.plan)
         for candidate in self.plan.candidates:
             if self.key(candidate) not in self.settled:
                 self.run_candidate(block, candidate)
@@ -149,3 +156,4 @@ def _prepare_process(plan: Plan) -> None:
     if plan.layers:
         shapes.install()
     stand_ins.install(plan.sources)
+    checkpoints.enter(plan)

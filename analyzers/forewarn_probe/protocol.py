@@ -231,6 +231,18 @@ class Fault(Message):
 
 
 @dataclass(frozen=True)
+class Hazard(Message):
+    """A fault that does not stop the forward pass: an unmeant broadcast, or what `backward()` would raise."""
+
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Differentiated(Message):
+    """A backward pass ran to its end."""
+
+
+@dataclass(frozen=True)
 class Ran(Message):
     """A model ran to its end or to a fault. Models go by `path:line` of their class, or of the call that built them."""
 

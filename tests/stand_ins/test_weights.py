@@ -48,8 +48,7 @@ LOADS = {
 
 
 @pytest.mark.parametrize("name", LOADS)
-def test_loading_weights_hides_no_fault(project, name):
-    project.write("net.pt", "no pickle, so reading it would fail")
+def test_loading_absent_weights_hides_no_fault(project, name):
     report = project.check(f"{BROKEN}net = Net()\n{textwrap.dedent(LOADS[name])}\nnet(torch.rand(3, 6))\n")
     assert statuses(report) == {"Net": ("checked", "call-site")}
 

@@ -36,7 +36,7 @@ class Adviser:
         return self._tried.get(_site(refusal)) or Advice([], [])
 
     def _try_for_faults(self, facts: Facts, recheck: Recheck) -> None:
-        for fault in facts.certain_faults:
+        for fault in (*facts.certain_faults, *facts.certain_hazards):
             proposals, place = self._proposals_for(fault), place_of(fault)
             if self._is_due(place) and any(each.edits for each in proposals):
                 self._tried[place] = advise(fault, proposals, facts, self._files, recheck)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from forewarn.fixes import casts, layout, sizes
+from forewarn.fixes import casts, devices, gradients, layout, pairing, sizes, weights
 from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.sizes import Wish
 from forewarn.project.files import Files
@@ -59,6 +59,14 @@ def _by_kind(clash: Clash, spot: Spot) -> Iterator[Proposal]:
             yield from sizes.grant(Wish(expected, clash.details["index"] + 1, 1.0, can_be_safe=False), files)
             if typed := clash.operands[0].typed if "role" in clash.details else None:
                 yield Proposal(-1.0, layout.at_span(typed, "the indices are made here", files))
+        case "device":
+            yield from devices.proposals(clash, spot)
+        case "checkpoint":
+            yield from weights.proposals(clash.details, spot)
+        case "pairs":
+            yield from pairing.proposals(clash, spot)
+        case "backward-edit" | "backward-scalar" | "backward-cut":
+            yield from gradients.proposals(clash, spot)
         case "dtype":
             yield from casts.casts(clash, spot)
         case "shape" if got:

@@ -39,6 +39,7 @@ class _Passed:
 def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files, recheck: Recheck) -> Advice:
     passed: list[_Passed] = []
     tried: list[Proposal] = []
+    judge = _judge_hazard if fault in before.hazards else _judge
     for proposal in proposals:
         settled = any(
             each.clean and each.proposal.reading == proposal.reading and proposal.reading != "cast" for each in passed
@@ -46,7 +47,7 @@ def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files,
         if proposal.edits and not settled and len(tried) < _MOST_TRIES:
             tried.append(proposal)
             after = recheck(edited(proposal.edits, files))
-            passed += filter(None, [_judge(proposal, fault, before, after)] if after else [])
+            passed += filter(None, [judge(proposal, fault, before, after)] if after else [])
     passed = [each for each in passed if each.clean] or passed
     untried = [each for each in proposals if each not in tried]
     fixes = [
@@ -87,6 +88,20 @@ def _judge(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> _Pa
         return None
     ran = after.ran.get(fault.model or "")
     return _Passed(proposal, not new, ran.outputs if ran and ran.example != "inferred" else [])
+
+
+def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts) -> _Passed | None:
+    """The whole forward pass had run before, so nothing new may come to light."""
+    old = {place_of(each, proposal.edits) for each in (*before.faults, *before.hazards)}
+    now = {place_of(each) for each in (*after.faults, *after.hazards)}
+    if place_of(hazard, proposal.edits) in now or now - old or after.shapes is None:
+        return None
+    lost = len(after.unchecked) > len(before.unchecked) or len(after.ran) < len(before.ran)
+    # An edit that only keeps `backward()` from being reached has mended nothing.
+    reached = after.backward_passes > before.backward_passes or any(each.error for each in after.hazards)
+    if lost or after.backward_passes < before.backward_passes or (hazard.error and not reached):
+        return None
+    return _Passed(proposal, True, [])
 
 
 def _sizes(fault: Fault) -> set[int]:

@@ -30,6 +30,7 @@ from forewarn_probe.protocol import Doubt
 CODE = "not-checked"
 _COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
 _SMALLER = "Give it a smaller example, which can be run for real."
+_UNCOMPARED = "the weights in {code} were not compared with the model, since "
 _KINDS = {
     "no-example": ("no example calls it", _COMMENT),
     "no-forward": ("it has no `forward` of its own, and no subclass of it ran", _COMMENT),
@@ -57,6 +58,17 @@ _KINDS = {
     "data": ("it depends on {text}, which only the data can tell", _COMMENT),
     "transform": ("it depends on what {code} does to an image", "Install torchvision, or give it an example."),
     "checkpoint": ("it needs what is saved in {code}, and a check reads no weights", _COMMENT),
+    "weights-code": (_UNCOMPARED + "the file has pickled objects", "Save a `state_dict()` and plain values only."),
+    "weights-damaged": (_UNCOMPARED + "the file is damaged, or no checkpoint", "Copy or save it again."),
+    "weights-pointer": (_UNCOMPARED + "the file is a Git LFS pointer", "Run `git lfs pull`."),
+    "weights-large": (_UNCOMPARED + "its format has to be read whole", "Save it again with this version of torch."),
+    "weights-kind": (_UNCOMPARED + "some are quantised or sparse", "Run the load to see whether they fit."),
+    "weights-stale": (_UNCOMPARED + "the script may write that file first", "Load it in a script of its own."),
+    "weights-guess": (_UNCOMPARED + "no example reaches this load", _COMMENT),
+    "weights-wrapper": (
+        "the weights fit only on some machines, since the hardware decides whether the keys start with `module.`",
+        "Save and load the model that is inside the wrapper.",
+    ),
     "pretrained": (
         "the files of {code} are not on this machine, and a check downloads nothing",
         "Run `from_pretrained` once, or name a folder that holds its `config.json`. No weights are needed.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from forewarn_probe.engine.cuda import placement, precision
+from forewarn_probe.engine.cuda import moves, placement, precision
 from forewarn_probe.engine.hollow import composites, fallback, initialisers, reads
 
 _HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
@@ -15,9 +15,18 @@ _HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
     **initialisers.HANDLERS,
 }
 
+watcher: Callable[..., Any] | None = None
+"""Makes each call in its own way, once something has gone to a GPU."""
+
 
 def call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
     """For a `TorchFunctionMode` to call in place of `func(*args, **kwargs)`."""
+    if moves.lines and watcher:
+        return watcher(_call, func, args, kwargs or {})
+    return _call(func, args, kwargs)
+
+
+def _call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
     handler = _HANDLERS.get(func)
     try:
         if not kwargs:

@@ -15,6 +15,7 @@ from forewarn_probe.engine.record import failed_call, leaves, recorder
 from forewarn_probe.places import last_link, numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 from forewarn_probe.stand_ins import excuses
+from forewarn_probe.stand_ins.weights import reports
 
 FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
@@ -119,6 +120,8 @@ def _reads_environment(error: BaseException) -> bool:
 
 def describe(error: BaseException) -> Fault | None:
     """The fault, if the error came from building or calling a model, or from an op that refused its tensors."""
+    if misfit := reports.fault_of(error):
+        return misfit
     frames, visits, model = raised_in(error), calls.trail(error), model_behind(error)
     innermost = visits[0] if visits else None
     # A module counts as the failing layer unless the user's own code ran inside it, around some other op.

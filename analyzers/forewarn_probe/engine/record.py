@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import edges
+from forewarn_probe.engine import edges, graph
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
 
 _MARK = "_forewarn"
+_MOST_EDITS = 2000
+_SET_ITEM = Tensor.__setitem__
 _LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 running: list[nn.Module] = []
@@ -25,7 +28,7 @@ running: list[nn.Module] = []
 class Value:
     """What is kept of a tensor: its type and its history, and none of its memory."""
 
-    __slots__ = ("accepted", "dtype", "input", "op", "shape")
+    __slots__ = ("accepted", "dtype", "input", "learned", "op", "shape")
 
     def __init__(self, tensor: Tensor, op: Op | None = None) -> None:
         self.shape: tuple[int, ...] = () if tensor.is_nested else tuple(tensor.shape)
@@ -33,6 +36,8 @@ class Value:
         self.op = op
         self.input: str | None = None
         """Its name, if it is a guessed input."""
+        self.learned = False
+        """Whether it is a Parameter."""
         self.accepted: list[Op] = []
         """The layers' ops that have taken it."""
 
@@ -44,13 +49,14 @@ class Value:
 
 
 class Op:
-    __slots__ = ("args", "kwargs", "module", "name", "place")
+    __slots__ = ("args", "clock", "kwargs", "module", "name", "place")
 
     def __init__(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.name: str = getattr(func, "__name__", "")
         self.args: list[Any] = [summary(arg) for arg in args]
         self.kwargs: dict[str, Any] = {name: summary(arg) for name, arg in kwargs.items()}
         self.module = running[-1] if running else None
+        self.clock: int = graph.clock()
         frame = next(user_frames(), None)
         self.place = frame and Place.of(frame)
 
@@ -61,6 +67,26 @@ class Op:
 
     def operands(self) -> list[Value]:
         return list(leaves([self.args, self.kwargs], Value))
+
+
+class Edit:
+    """An op that has written to a tensor."""
+
+    def __init__(self, op: Op, tensor: Tensor) -> None:
+        self.op = op
+        self.tensor = tensor
+        self.version = graph.version_of(tensor)
+        self.contained = len(running) > 1 and isinstance(running[-2], nn.Sequential)
+
+
+def history(values: Iterable[Value], stop: Callable[[Op], bool] = lambda op: False) -> Iterator[Op]:
+    """Each op that led to these values, nearest first."""
+    pending, seen = deque(values), set()
+    while pending:
+        if (op := pending.popleft().op) is not None and op not in seen:
+            seen.add(op)
+            yield op
+            pending.extend(() if stop(op) else op.operands())
 
 
 def leaves(tree: object, kind: type[Any]) -> Iterator[Any]:
@@ -98,6 +124,7 @@ def pass_on(source: object, tensor: Tensor) -> None:
     """Give a tensor the history of the one that it was made from outside any op, as a Parameter is."""
     if isinstance(source, Tensor) and _MARK in source.__dict__:
         tensor.__dict__[_MARK] = source.__dict__[_MARK]
+        tensor.__dict__[_MARK].learned = True
 
 
 Call = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -112,6 +139,9 @@ class Recorder(TorchFunctionMode):
         self.ops = 0
         """How many calls have made tensors."""
         self.limit: int | None = None
+        self.watchers: dict[str, Callable[[Value, Op], None]] = {}
+        """What to tell of each result, by the name of its op."""
+        self.edits: deque[Edit] = deque(maxlen=_MOST_EDITS)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -127,6 +157,10 @@ class Recorder(TorchFunctionMode):
         if isinstance(result, Tensor):
             if not args or result is not args[0]:
                 _remember([result], Op(func, args, kwargs))
+            elif kwargs.get("inplace") or getattr(func, "__name__", "").endswith("_"):
+                _note_edit(func, args, kwargs)
+        elif func is _SET_ITEM:
+            _note_edit(func, args, kwargs)
         elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
             _remember([item for item in result if isinstance(item, Tensor)], Op(func, args, kwargs))
         return result
@@ -154,6 +188,17 @@ def _remember(results: list[Tensor], op: Op) -> None:
     for result in results:
         if not isinstance(result, _LAZY):
             result.__dict__[_MARK] = Value(result, op)
+    if op.name in recorder.watchers:
+        recorder.watchers[op.name](value_of(results[0]), op)
+
+
+def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    tensor = args[0]
+    # Weights are set up on demand, and so perhaps later than in a real run.
+    if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, _LAZY) or tensor.is_inference():
+        return
+    if (tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
+        recorder.edits.append(Edit(op, tensor))
 
 
 recorder = Recorder()

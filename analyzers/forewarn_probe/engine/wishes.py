@@ -44,9 +44,14 @@ class Function(nn.Module):
 def note(subject: Any, target: str, options: Options) -> Wish:
     frame = next(user_frames(), None)
     if target == "xla":  # A model is often both moved there and compiled, and no option bears on the verdict.
-        made[:] = [wish for wish in made if wish.subject is not subject or wish.target != target]
+        made[:] = [wish for wish in made if not _are_one(wish.subject, subject) or wish.target != target]
     made.append(Wish(subject, target, options, Place.of(frame).frame() if frame else None))
     return made[-1]
+
+
+def _are_one(first: Any, second: Any) -> bool:
+    """A compiled model shares its attributes with the model inside."""
+    return getattr(first, "__dict__", first) is getattr(second, "__dict__", second)
 
 
 def key_of(subject: Any) -> str | None:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor, autograd, nn
 
 from forewarn_probe import doubts
 from forewarn_probe.loader.configs import INSTANTIATE
 from forewarn_probe.loader.effects import Function, dotted, is_aside, last_name, own_nodes, root_of
 from forewarn_probe.loader.imports import Import
 from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, View
+from forewarn_probe.stand_ins import checkpoints
 from forewarn_probe.stand_ins.exports import EXAMPLE_CALLS, RUNS_WHOLE
 from forewarn_probe.stand_ins.launches import TRAINERS
 
@@ -123,9 +124,13 @@ def concerns_model(node: ast.AST, view: View) -> bool:
     for each in own_nodes(node):
         if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load) and is_live(each.id, view):
             return True
+        if isinstance(each, ast.AugAssign) and is_live(root_of(each.target), view):
+            return True
         if isinstance(each, ast.Call) and (_makes_tensor(each, view) or leads_to_model(each.func, view)):
             return True
         if isinstance(each, ast.Call) and _instantiates_model(each, view):
+            return True
+        if isinstance(each, ast.Call) and checkpoints.is_read_back(library_name(each.func, view), each.lineno):
             return True
     return False
 
@@ -170,6 +175,8 @@ def _mentions_model(node: ast.AST, view: View) -> bool:
 
 def is_safe(call: ast.Call, view: View) -> bool:
     """Whether the call itself, apart from its arguments, only computes."""
+    if checkpoints.serves_load(library_name(call.func, view), last_name(call.func), call.lineno):
+        return True
     if _instantiates_model(call, view):
         return True
     if name := library_name(call.func, view):
@@ -183,12 +190,25 @@ def is_safe(call: ast.Call, view: View) -> bool:
     value = defined(call.func, view)
     if value is UNBOUND:
         return len(parts) == 1 or (is_live(parts[0], view) and not is_aside(call))
-    if isinstance(value, FunctionType) and hasattr(value, RUNS_WHOLE):
+    if (isinstance(value, FunctionType) and hasattr(value, RUNS_WHOLE)) or _applies_function(value):
         return True
     source = source_of(getattr(value, "__func__", value))
     return (
         is_plain(source.node) and not is_aside(call) if source else leads_to_model(call.func, view) or _is_record(value)
     )
+
+
+def runs_backward(call: ast.Call, view: View) -> bool:
+    """Whether this is torch's own `backward`, on something that only needs computing."""
+    if last_name(call.func) != "backward":
+        return False
+    owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+    if isinstance(owner, (ast.Name, ast.Attribute)) or owner is None:
+        known = library_name(call.func, view) == "torch.autograd.backward" or is_live(root_of(call.func), view, Tensor)
+        if not known:
+            return False
+    scaling = owner if isinstance(owner, ast.Call) and last_name(owner.func) == "scale" else None
+    return all(each in (call, scaling) or is_safe(each, view) for each in calls_in(call))
 
 
 def starts_trainer(call: ast.Call, view: View) -> bool:
@@ -199,6 +219,11 @@ def starts_trainer(call: ast.Call, view: View) -> bool:
     if isinstance(owner, ast.Name) and (cell := view.cell(owner.id)):
         owner, view = getattr(cell.origin().step.node, "value", None), cell.origin().step.view
     return isinstance(owner, ast.Call) and library_name(owner.func, view) in TRAINERS
+
+
+def _applies_function(value: object) -> bool:
+    owner = getattr(value, "__self__", None)
+    return isinstance(owner, type) and issubclass(owner, autograd.Function)
 
 
 def _is_record(value: object) -> bool:

@@ -191,7 +191,9 @@ class Statement(Step):
     def explore(self) -> Step | None:
         if not relevance.concerns_model(self.node, self.view) or isinstance(self.node, (ast.Raise, ast.Delete)):
             return None
-        if self.call and self._enters_function(self.call) and (sliced := self.slice_call()):
+        if self.call and relevance.runs_backward(self.call, self.view):
+            self._explore_backward()
+        elif self.call and self._enters_function(self.call) and (sliced := self.slice_call()):
             sliced.explore()
             if not isinstance(self.node, ast.Expr) and sliced.returns_model():
                 self.try_to_run()
@@ -206,6 +208,12 @@ class Statement(Step):
             self._keep_wish()
             self._explore_parts(self.node)
         return None
+
+    def _explore_backward(self) -> None:
+        if self.context.caught.isdisjoint(("RuntimeError", "Exception", "BaseException")):
+            self.try_to_run()
+        if self.failure is None or self.failure.kind not in ("fault", "training"):
+            self._explore_parts(self.node)
 
     def _keep_wish(self) -> None:
         """An export whose inputs cannot be had still names its target and options."""

@@ -1,146 +1,78 @@
-"""Weights on disk or on the web. None are read: the code gets something to pass to `load_state_dict`."""
+"""The calls that save and load weights. `weights/` does the work, for the user's code; a library reads nothing."""
 
 from __future__ import annotations
 
-import dis
-import os
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
-from torch.nn.modules.module import _IncompatibleKeys
 
 from forewarn_probe import doubts
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.engine.record import running
+from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import Doubt, Plan, Site
+from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.hooks import nothing, when_imported
+from forewarn_probe.stand_ins.weights import files, fitting, prefixes, script, storing
+from forewarn_probe.stand_ins.weights.unread import unread
 
-_KIND = "checkpoint"
-_UNPACKING = {dis.opmap["DICT_MERGE"], dis.opmap["CALL_FUNCTION_EX"]}
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
-_CONVERSIONS = ("call", "index", "int", "float", "neg", "fspath", "eq", "ne", "lt", "le", "gt", "ge")
-
-_load = torch.load
-_load_state_dict = nn.Module.load_state_dict
-_listed: set[Doubt] = set()
+_SAVING = ("torch.save", "safetensors.torch.save_file")
+_LOADING = ("safetensors.torch.load_", "os.path.join", "pathlib.Path")
+_RENAMING = ("items", "keys", "removeprefix", "replace", "startswith", "endswith")
 
 
-class UnreadCheckpoint(dict[Any, Any]):
-    """A file's contents, or any part of them. It has every key, and lists none.
-
-    To list it is a guess. The doubt is withdrawn when the result only goes into `load_state_dict`.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._doubt = Doubt(_KIND, name)
-
-    def __getitem__(self, key: Any, default: Any = None) -> UnreadCheckpoint:
-        return UnreadCheckpoint(f"{self._doubt.subject}[{key!r}]")
-
-    def __contains__(self, key: object) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[Any]:
-        caller = sys._getframe(1)
-        while caller.f_globals is globals() and caller.f_back:
-            caller = caller.f_back
-        # The probe looks through a function's variables too, and that steers nothing.
-        if not caller.f_globals.get("__name__", "").startswith("forewarn_probe."):
-            _listed.add(self._doubt)
-            doubts.note(self._doubt)
-        return iter(())
-
-    def keys(self) -> Any:
-        caller = sys._getframe(1)
-        if caller.f_code.co_code[caller.f_lasti] in _UNPACKING:  # `Net(**saved["arguments"])`
-            self._refuse()
-        return _Keys(self)
-
-    def items(self) -> Any:
-        return list(self.__iter__())
-
-    def __len__(self) -> int:
-        return len(self.items())
-
-    def __bool__(self) -> bool:
-        return not self.items()
-
-    def copy(self, *_: Any) -> UnreadCheckpoint:
-        return self
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._doubt.subject}>"
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self._refuse()
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        doubts.note(self._doubt)  # Native code may swallow the exception, and raise its own.
-        raise doubts.Unavailable(self._doubt)
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.copy_:
-            return args[0]
-        unread = next((each for each in args if isinstance(each, cls)), cls("a checkpoint"))
-        return unread._refuse()
+def enter(plan: Plan, site: Site | None = None) -> None:
+    """Name the code that is about to run, which is the file itself where there is no site."""
+    script.running.site, script.running.checked, script.running.root = site or Site(plan.path), plan.path, plan.root
+    storing.saves.clear()
 
 
-class _Keys:
-    """`"model" in saved.keys()` lists nothing."""
-
-    def __init__(self, owner: UnreadCheckpoint) -> None:
-        self.owner = owner
-
-    def __contains__(self, key: object) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.owner)
-
-    def __len__(self) -> int:
-        return len(self.owner)
+def is_read_back(function: str, line: int) -> bool:
+    """Whether this is a call that saves weights, which the script may go on to load."""
+    return function in _SAVING and script.loads_after(line)
 
 
-def _complete(cls: Any) -> None:
-    cls.get = cls.pop = cls.setdefault = cls.__getitem__
-    cls.values = cls.items
-    cls.state_dict = cls.__copy__ = cls.__deepcopy__ = cls.copy
-    cls.update = cls.__setitem__ = cls.__delitem__ = nothing
-    for name in (*_CONVERSIONS, *_OPERATORS, *(f"r{name}" for name in _OPERATORS)):
-        setattr(cls, f"__{name}__", cls._refuse)
-
-
-_complete(UnreadCheckpoint)
-
-
-def unread(*args: Any, **kwargs: Any) -> UnreadCheckpoint:
-    """Takes the place of any function that loads weights, from the file or address that it is given first."""
-    source = next(iter([*args, *kwargs.values()]), None)
-    name = source if isinstance(source, (str, os.PathLike)) else getattr(source, "name", "a checkpoint")
-    return UnreadCheckpoint(os.path.basename(str(name)))
+def serves_load(function: str, method: str, line: int) -> bool:
+    """Whether a call, by its name in a library or else as a method, only fetches or renames weights for a load."""
+    serves = function.startswith((*_SAVING, *_LOADING)) if function else method in (*_RENAMING, "state_dict")
+    return serves and script.loads_after(line - 4)  # The call may be an argument of the load itself.
 
 
 def _torch_load(*args: Any, **kwargs: Any) -> Any:
+    caller = sys._getframe(1)
+    if is_user_file(caller.f_code.co_filename):
+        return _load(*args, **kwargs)
     # The exporters use `torch.load` on what they have just saved.
-    own = sys._getframe(1).f_globals.get("__name__", "").startswith(("torch._", "torch.export", "torch.onnx"))
-    return (_load if own else unread)(*args, **kwargs)
+    own = caller.f_globals.get("__name__", "").startswith(("torch._", "torch.export", "torch.onnx"))
+    return (files.real_load if own else unread)(*args, **kwargs)
 
 
-def _take_weights(self: nn.Module, state_dict: Any, strict: bool = True, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(state_dict, UnreadCheckpoint):
-        harmless = {state_dict._doubt}
-    elif _listed or any(isinstance(each, UnreadCheckpoint) for each in getattr(state_dict, "values", list)()):
-        harmless = _listed  # What was filtered from a checkpoint is a plain dictionary, and lacks its entries.
-    else:
-        return _load_state_dict(self, state_dict, strict, *args, **kwargs)
-    for doubt in harmless:
-        doubts.open_ledger().pop(doubt, None)
-    names = ("missing_keys", "unexpected_keys")
-    return _IncompatibleKeys(*([] if strict else UnreadCheckpoint(name) for name in names))
+def _load(f: Any, map_location: Any = None, *_: Any, **__: Any) -> Any:
+    return storing.load(f, map_location)
+
+
+def _load_file(filename: Any, device: Any = "cpu", **_: Any) -> Any:
+    return storing.load(filename, device)
+
+
+def _load_model(model: nn.Module, filename: Any, strict: bool = True, *_: Any, **__: Any) -> Any:
+    return fitting.load_tied(model, storing.load(filename), strict)
+
+
+def _saving(real: Callable[..., Any]) -> Callable[..., Any]:
+    def save(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        asked = len(args) > 1 and not running and is_user_file(caller.f_code.co_filename)
+        return storing.save(*args[:2]) if asked and script.loads_after(caller.f_lineno) else real(*args, **kwargs)
+
+    return functools.wraps(real)(save)
+
+
+def _save_file(*args: Any, **kwargs: Any) -> Any:
+    return packages.real("safetensors.torch", "save_file")(*args, **kwargs)
 
 
 def _hub_load(repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> NoReturn:
@@ -149,17 +81,17 @@ def _hub_load(repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> N
 
 def install() -> None:
     vars(torch)["load"] = vars(torch.serialization)["load"] = _torch_load
-    nn.Module.load_state_dict = _take_weights  # type: ignore[method-assign]
+    vars(torch)["save"] = _saving(torch.save)
+    nn.Module.load_state_dict = fitting.load_state_dict  # type: ignore[method-assign]
+    nn.Module.state_dict = prefixes.state_dict  # type: ignore[method-assign]
     vars(torch.hub).update(load=_hub_load, load_state_dict_from_url=unread)
+    for name, value in {"load_file": _load_file, "load_model": _load_model, "save_file": _saving(_save_file)}.items():
+        packages.replace(f"safetensors.torch.{name}", value)
     when_imported("torch.utils.model_zoo", lambda module: vars(module).update(load_url=unread))
-    when_imported("safetensors.torch", lambda module: vars(module).update(load_file=unread, load_model=_load_model))
+    when_imported("safetensors.torch", lambda module: vars(module).update(load_file=unread))
     when_imported("torchvision.models._api", lambda module: setattr(module.WeightsEnum, "get_state_dict", unread))
     when_imported(
         "timm.models._builder",
         lambda module: vars(module).update(load_pretrained=nothing, load_custom_pretrained=nothing),
     )
     when_imported("timm.models._factory", lambda module: vars(module).update(load_checkpoint=nothing))
-
-
-def _load_model(model: nn.Module, filename: Any, strict: bool = True, *_: Any, **__: Any) -> Any:
-    return _take_weights(model, unread(filename), strict)

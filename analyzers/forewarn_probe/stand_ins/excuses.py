@@ -9,8 +9,8 @@ from types import FrameType
 
 from forewarn_probe.places import is_user_file, last_link
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.checkpoints import UnreadCheckpoint
 from forewarn_probe.stand_ins.vision.pictures import Picture
+from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
 
 _KERNELS = {
     "apex", "bitsandbytes", "causal_conv1d", "cupy", "deepspeed", "flash_attn", "liger_kernel", "mamba_ssm",

@@ -14,6 +14,7 @@ from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, wishes
 from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins.weights import prefixes
 
 RUNS_WHOLE = "_forewarn_whole"
 """Marks a compiled function. Run in slices, it would give its target no example."""
@@ -109,8 +110,8 @@ def _compile(model: Any = None, **options: Any) -> Any:
         return functools.partial(_compile, **options)
     if options.get("disable"):
         return model
-    backend = options.get("backend")
-    wish = wishes.note(model, _BACKENDS.get(backend, "compile") if isinstance(backend, str) else "compile", options)
+    model = prefixes.compiled(model) if isinstance(model, nn.Module) else model
+    wish = _wish_to_compile(model, options)
     if isinstance(model, (nn.Module, type)) or getattr(model, "__name__", "") == "forward":
         return model
 
@@ -120,6 +121,16 @@ def _compile(model: Any = None, **options: Any) -> Any:
 
     vars(compiled)[RUNS_WHOLE] = True
     return compiled
+
+
+def _compile_in_place(self: nn.Module, **options: Any) -> None:
+    if not options.get("disable"):
+        _wish_to_compile(self, options)
+
+
+def _wish_to_compile(model: Any, options: wishes.Options) -> wishes.Wish:
+    backend = options.get("backend")
+    return wishes.note(model, _BACKENDS.get(backend, "compile") if isinstance(backend, str) else "compile", options)
 
 
 def _unchanged(obj: Any, *_: Any, **__: Any) -> Any:
@@ -172,4 +183,4 @@ WISHES: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.com
 def install() -> None:
     for name, stand_in in {**EXAMPLE_CALLS, **WISHES, "torch.jit.script_method": _unchanged}.items():
         (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
-    nn.Module.compile = lambda self, **options: _compile(self, **options) and None  # type: ignore[method-assign]
+    nn.Module.compile = _compile_in_place  # type: ignore[method-assign]

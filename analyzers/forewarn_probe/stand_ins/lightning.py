@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn
 
 import torch
@@ -100,6 +100,10 @@ def _fit(
     # A `forward` of the user's counts as checked only when it is called.
     if not _overrides(model, "forward"):
         calls.report_ran(model, calls.types_of(batch), calls.types_of(loss))
+    loss = loss.get("loss") if isinstance(loss, Mapping) else loss
+    if isinstance(loss, torch.Tensor) and model.automatic_optimization and not _overrides(model, "backward"):
+        with suppress(doubts.Unavailable):
+            loss.backward()
 
 
 def _overrides(owner: object, name: str) -> bool:

@@ -1,34 +1,49 @@
-"""Stops code that has begun to train, and gives it one batch where it asks for data."""
+"""Stops code that has begun to train, after one backward pass, and gives it one batch where it asks for data."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine.record import running
+from forewarn_probe.engine import backward, broadcasts
+from forewarn_probe.engine.record import leaves, running
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.vision.datasets import Images
 
-_backward: Any = torch.Tensor.backward
 # These may give any item, so the first will do.
 _UNSELECTIVE = (torch.utils.data.SequentialSampler, torch.utils.data.RandomSampler, torch.utils.data.DistributedSampler)
 _MOST_LABELS = 5000
+_under_way = False
 
 
 def install() -> None:
-    torch.Tensor.backward = _stop  # type: ignore[method-assign]
+    broadcasts.install()
+    torch.Tensor.backward = _then_stop(torch.Tensor.backward)  # type: ignore[method-assign]
+    torch.autograd.backward = _then_stop(torch.autograd.backward)
     DataLoader.__iter__ = _one_batch  # type: ignore[method-assign, assignment]
 
 
-def _stop(self: torch.Tensor, *args: Any, **kwargs: Any) -> None:
-    if not running:
+def _then_stop(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def run(*args: Any, **kwargs: Any) -> None:
+        global _under_way
+        if running or _under_way:
+            return original(*args, **kwargs)
+        roots = list(leaves(args[0] if args else kwargs.get("tensors"), torch.Tensor))
+        _under_way = True
+        try:
+            backward.check(roots, lambda: original(*args, **kwargs), whole=kwargs.get("inputs") is None)
+        finally:
+            _under_way = False
         raise Unavailable(Doubt("training", ""))
-    _backward(self, *args, **kwargs)
+
+    return run
 
 
 def _one_batch(loader: DataLoader[Any]) -> Iterator[Any]:

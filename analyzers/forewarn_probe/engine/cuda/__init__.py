@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from forewarn_probe.engine.cuda import audience, compilation, constructors, parallel, precision, runtime
+from forewarn_probe.engine.cuda import (
+    audience,
+    compilation,
+    constructors,
+    moves,
+    parallel,
+    placement,
+    precision,
+    runtime,
+)
 
 
 def install(is_user_file: Callable[[str], bool]) -> None:
@@ -14,3 +23,4 @@ def install(is_user_file: Callable[[str], bool]) -> None:
     if first:
         for part in (compilation, constructors, parallel, precision, runtime):
             part.install()
+        moves.install(placement.wants_gpu)

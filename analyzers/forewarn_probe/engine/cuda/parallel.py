@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -24,8 +25,14 @@ def _data_parallel(
 
 
 def _scattered(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _scattered(item) for key, item in value.items()}
+    if isinstance(value, dict):
+        moved = copy.copy(value)
+        for key, item in value.items():
+            moved[key] = _scattered(item)
+        return moved
+    if isinstance(value, (list, tuple)):
+        items = [_scattered(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return placed(value, True, value) if isinstance(value, Tensor) else value
 
 

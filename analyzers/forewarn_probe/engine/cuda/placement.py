@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forewarn_probe.engine.cuda import moves
 from forewarn_probe.engine.cuda.audience import user_is_asking
 from forewarn_probe.engine.hollow import internals, marks
 
@@ -33,6 +34,10 @@ def wants_gpu(device: Any) -> bool:
     return True
 
 
+def is_xla() -> bool:
+    return _latest.type == "xla"
+
+
 @contextmanager
 def moved(tensors: list[Tensor], device: str) -> Iterator[None]:
     """For a while, these tensors are on the device too."""
@@ -51,6 +56,8 @@ def moved(tensors: list[Tensor], device: str) -> Iterator[None]:
 
 def placed(result: Any, on_gpu: bool, source: Any = None) -> Any:
     """Mark a result. One that shares its source's memory is copied first, as a change of device would."""
+    if on_gpu:
+        moves.note()
     if not isinstance(result, Tensor) or marks.is_on_gpu(result) == on_gpu or not result.is_cpu:
         return result
     if isinstance(source, Tensor) and marks.are_shared(result, source):

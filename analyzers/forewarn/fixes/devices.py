@@ -1,0 +1,159 @@
+"""Proposes to put a tensor or a layer on the device where it is needed."""
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+import libcst.matchers as m
+
+from forewarn.examples.outline import outline_of
+from forewarn.fixes.layout import at_span
+from forewarn.fixes.proposal import Proposal, appending, cause, replacing
+from forewarn.project.source import Source
+from forewarn.report import Range
+from forewarn.rules.device_mismatch import operand
+from forewarn.rules.spot import Spot
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Clash, Span
+
+_CAUSES = {
+    "made": "it is made on the CPU here",
+    "fetched": "it goes to the CPU here",
+    "batch": "the batch is on the CPU here",
+    "layer": "the layer is built here, and never moved",
+}
+_MOVE = m.Call(func=m.Attribute(attr=m.Name("to") | m.Name("cuda")))
+_OF_SELF = m.Assign(targets=[m.AssignTarget(m.Attribute(m.Name("self")))])
+
+
+def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    details = clash.details
+    if details["source"] is None:
+        yield from _fetching(clash, spot)
+        return
+    if origin := details["origin"]:
+        yield Proposal(0.5, at_span(origin, _CAUSES[details["source"]], spot.files))
+    if details["source"] == "layer":
+        for span in [frame.span for frame in spot.layer.built] if spot.layer else [origin]:
+            yield from _registering_layers(spot.files[span.path], span)
+        return
+    for span in dict.fromkeys([*clash.operands[0].made, *filter(None, [origin])]):
+        yield from _registering_buffer(spot.files[span.path], span)
+    for frame in spot.stack:
+        yield from _keeping_result(spot.files[frame.span.path], frame.span)
+    yield from _making_there(clash, spot)
+    yield from _moving(clash, spot)
+
+
+def _fetching(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    node = operand(clash, spot)
+    if clash.details["problem"] == "lengths" and isinstance(spot.node, cst.Call):
+        named = [each for each in spot.node.args if each.keyword and each.keyword.value == "lengths"]
+        node = next((each.value for each in (*named, *spot.node.args[1:2])), None)
+    if node:
+        here = cause(spot.source.path, spot.source.ranges[node], "this is on the GPU")
+        yield Proposal(3.0, here, "Add `.cpu()`", appending(spot.source, node, "cpu()"), "fetch", True)
+
+
+def _within(source: Source, span: Span) -> tuple[Range, cst.FunctionDef | cst.Module]:
+    where = source.range_of(span)
+    return where, source.enclosing(where, cst.FunctionDef) or source.tree
+
+
+def _registering_layers(source: Source, span: Span) -> Iterator[Proposal]:
+    where, function = _within(source, span)
+    statement = source.enclosing(where, cst.SimpleStatementLine)
+    prefixes = {"torch.nn": "", "torch": ".nn"}
+    imports = outline_of(source).imports
+    nn = next((name + rest for full, rest in prefixes.items() for name in imports if imports[name] == full), None)
+    if statement is None or nn is None:
+        return
+    assigned = [each for each in m.findall(function, m.Assign()) if isinstance(each, cst.Assign)]
+    values = {source.code(each.targets[0].target): each.value for each in assigned}
+    for each in (each for each in assigned if m.matches(each, _OF_SELF)):
+        target, value = source.code(each.targets[0].target), source.code(each.value)
+        held = values.get(value, each.value)
+        names = [target, value] if value in values else [target]
+        if not any(re.match(rf"{re.escape(name)}\b", source.code(statement)) for name in names):
+            continue
+        if isinstance(held, cst.List | cst.ListComp | cst.Tuple | cst.Dict | cst.DictComp):
+            plain = "dict" if isinstance(held, cst.Dict | cst.DictComp) else "list"
+            kind = f"{nn}.Module{plain.title()}"
+            here = cause(source.path, source.ranges[each.value], f"a plain {plain} hides its layers from `.to()`")
+            inner = f"[{value}]" if isinstance(each.value, cst.Tuple) else value
+            # Not safe: the layers join the state dict, so earlier checkpoints no longer fit.
+            yield Proposal(4.0, here, f"Use {quote(kind)}", [replacing(source, each.value, f"{kind}({inner})")], "own")
+
+
+def _registering_buffer(source: Source, span: Span) -> Iterator[Proposal]:
+    where, function = _within(source, span)
+    if not m.matches(function, m.FunctionDef(m.Name("__init__"))):
+        return
+    at = source.enclosing(where, cst.Assign)
+    local = source.code(at.targets[0].target) if at else None
+    for each in m.findall(function, _OF_SELF):
+        if isinstance(each, cst.Assign) and (each is at or source.code(each.value) == local):
+            name = source.code(each.targets[0].target).removeprefix("self.")
+            here = cause(source.path, source.ranges[each], f"{quote('self.' + name)} is no buffer, so it is not moved")
+            value = source.tree.code_for_node(each.value) if each.value.lpar else source.code(each.value)
+            edit = replacing(source, each, f'self.register_buffer("{name}", {value}, persistent=False)')
+            yield Proposal(4.0, here, f"Register {quote(name)} as a buffer", [edit], "own")
+
+
+def _keeping_result(source: Source, span: Span) -> Iterator[Proposal]:
+    where, scope = _within(source, span)
+    used = set(re.findall(r"\w+", source.slice(where)))
+    for each in m.findall(scope, m.Expr(_MOVE)):
+        code = source.code(each)
+        name = code.partition(".")[0]
+        if name in used and re.match(rf"{name}\.(to|cuda)\(", code) and source.ranges[each].end <= where.start:
+            if re.match(rf"{name}\(", source.slice(where)):
+                continue  # A model is moved in place.
+            here = cause(source.path, source.ranges[each], f"this returns a copy, and {quote(name)} stays on the CPU")
+            edit = replacing(source, each, f"{name} = {code}")
+            yield Proposal(5.0, here, f"Assign the result to {quote(name)}", [edit], "keep", True)
+
+
+def _making_there(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    origin, source = clash.details["origin"], spot.source
+    if clash.details["source"] != "made" or origin.path != spot.stack[0].span.path:
+        return
+    where, function = _within(source, origin)
+    call = source.enclosing(where, cst.Call)
+    if function is not _within(source, spot.stack[0].span)[1] or call is None or not call.args:
+        return
+    if source.ranges[call] != where or source.code(call.func).endswith(("Tensor", "from_numpy")):
+        return
+    for name in clash.details["on_gpu"][:2]:
+        option, last = f"device={name}.device", call.args[-1].value
+        text = source.code(call)[:-1].rstrip()
+        inline = replacing(source, call, f"{text.removesuffix(',')}, {option})")
+        edit = inline if last.lpar else replacing(source, last, f"{source.code(last)}, {option}")
+        yield Proposal(3.0, at_span(origin, _CAUSES["made"], spot.files), f"Add {quote(option)}", [edit], "move", True)
+
+
+def _moving(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    details, origin = clash.details, clash.details["origin"]
+    other = operand(clash, spot, "other")
+    names = [spot.source.code(other)] if isinstance(other, cst.Name) else details["on_gpu"][:1]
+    options = [(spot, operand(clash, spot), f"to({name}.device)") for name in names]
+    if not details["in_model"] and (move := _models_move(details["moved"], spot)):
+        outer = Spot(spot.files, spot.stack[-1:])
+        given = [operand(clash, spot)] if len(spot.stack) == 1 and spot.layer is None else outer.operands()
+        options = [*((outer, each, move) for each in given), *options]
+    for at, node, call in options:
+        if node is not None and not isinstance(node, cst.BaseNumber):
+            used = cause(at.source.path, at.source.ranges[node], "this is on the CPU")
+            here = at_span(origin, _CAUSES[details["source"]], spot.files) if origin else used
+            yield Proposal(1.0, here, f"Add {quote('.' + call)}", appending(at.source, node, call), "move")
+
+
+def _models_move(span: Span | None, spot: Spot) -> str | None:
+    """`to(device)` or `cuda()`, as the project says it of its model."""
+    if span is None:
+        return None
+    source = spot.files[span.path]
+    call = source.enclosing(source.range_of(span), cst.Call)
+    if call and isinstance(call.func, cst.Attribute) and m.matches(call, _MOVE):
+        return f"{call.func.attr.value}({source.code(call.args[0].value) if call.args else ''})"
+    return None

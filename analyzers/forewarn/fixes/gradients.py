@@ -1,0 +1,112 @@
+"""Proposes what lets `backward()` through: a new tensor in place of an edit, or one number for a loss."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from forewarn.fixes.layout import at_span
+from forewarn.fixes.proposal import Proposal, appending, cause, replacing
+from forewarn.project.source import Source
+from forewarn.report import Edit, Range
+from forewarn.rules.backward_error import edit_at
+from forewarn.rules.spot import Spot
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Clash
+
+_TIGHT = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber)
+Rewrite = tuple[str, list[Edit]]
+
+
+def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    details, files = clash.details, spot.files
+    if clash.kind == "backward-cut":
+        yield Proposal(1.0, at_span(details["at"], "no gradient passes through this", files))
+    elif clash.kind == "backward-scalar":
+        yield from _reducing(clash, spot)
+    else:
+        if details["at"]:
+            here = at_span(details["at"], f"{quote(details['by'])} keeps the tensor here, for its gradient", files)
+        else:
+            here = at_span(details["call"], "the old value is needed here", files)
+        yield Proposal(0.0, here)
+        # Another name for the tensor would no longer see the edit, so none of these is safe.
+        for title, edits in _out_of_place(clash, spot):
+            yield Proposal(1.0, here, title, edits, "copy")
+
+
+def _reducing(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    loss, call = clash.operands[0], spot.node
+    here = cause(spot.source.path, spot.range, f"the loss is {loss.shape}")
+    if loss.made:
+        here = at_span(loss.made[0], f"the loss becomes {loss.shape} here", spot.files)
+    yield Proposal(0.0, here)
+    if isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute) and not call.args:
+        for score, name in ((1.0, "mean()"), (0.5, "sum()")):
+            yield Proposal(score, here, f"Add {quote('.' + name)}", appending(spot.source, call.func.value, name), name)
+
+
+def _out_of_place(clash: Clash, spot: Spot) -> Iterator[Rewrite]:
+    source, node = spot.source, edit_at(spot)
+    if built := clash.details["built"]:
+        home = spot.files[built.path]
+        if call := home.enclosing(home.range_of(built), cst.Call):
+            yield from _switching_off(home, call, positional=True)
+    elif isinstance(node, cst.Call):
+        yield from _renaming(source, node)
+    elif isinstance(node, cst.AugAssign) and not isinstance(node.target, cst.Subscript):
+        target, value = source.code(node.target), source.code(node.value)
+        operator = source.tree.code_for_node(node.operator).strip().removesuffix("=")
+        text = f"{target} = {target} {operator} {value if isinstance(node.value, _TIGHT) else f'({value})'}"
+        yield f"Write {quote(f'{target} = {target} {operator} ...')}", [replacing(source, node, text)]
+    elif isinstance(node, cst.AugAssign | cst.Assign):
+        yield from _cloning(source, node)
+
+
+def _switching_off(source: Source, call: cst.Call, positional: bool) -> Iterator[Rewrite]:
+    for argument in call.args:
+        if argument.keyword.value == "inplace" if argument.keyword else positional and _is_true(argument.value):
+            yield "Set `inplace` to `False`", [replacing(source, argument.value, "False")]
+
+
+def _is_true(node: cst.BaseExpression) -> bool:
+    return isinstance(node, cst.Name) and node.value == "True"
+
+
+def _renaming(source: Source, call: cst.Call) -> Iterator[Rewrite]:
+    """Where the result was thrown away, it now has to be assigned."""
+    function = call.func
+    rewrites = list(_switching_off(source, call, positional=False))
+    edited = call.args[0].value if call.args else None
+    if isinstance(function, cst.Attribute) and (name := function.attr.value).endswith("_"):
+        rewrites.append((f"Use {quote(name[:-1])}", [replacing(source, function.attr, name[:-1])]))
+        if source.code(function.value) not in ("torch", "F"):
+            edited = function.value
+    bare = any(statement.value is call for statement in source.nodes(cst.Expr))
+    if not bare:
+        yield from rewrites
+    elif isinstance(edited, cst.Name):
+        yield from ((title, [_before(source, call, f"{edited.value} = "), *edits]) for title, edits in rewrites)
+
+
+def _cloning(source: Source, statement: cst.Assign | cst.AugAssign) -> Iterator[Rewrite]:
+    target = statement.target if isinstance(statement, cst.AugAssign) else statement.targets[0].target
+    if not isinstance(target, cst.Subscript) or not isinstance(target.value, cst.Name):
+        return
+    name, where, value = target.value.value, source.ranges[statement], source.ranges[statement.value]
+    line = source.line(where.start.line)
+    indent, ending = line[: where.start.column - 1], line[len(line.rstrip("\r\n")) :] or "\n"
+    if not indent.strip():
+        yield f"Edit a clone of {quote(name)}", [_before(source, statement, f"{name} = {name}.clone(){ending}{indent}")]
+    read = [
+        each
+        for each in source.nodes(cst.Subscript)
+        if value.holds(source.ranges[each].start) and source.code(each.value) == name
+    ]
+    if read:
+        ends = [source.ranges[each].end for each in read]
+        yield f"Clone what is read of {quote(name)}", [Edit(str(source.path), ".clone()", Range(e, e)) for e in ends]
+
+
+def _before(source: Source, node: cst.CSTNode, text: str) -> Edit:
+    start = source.ranges[node].start
+    return Edit(str(source.path), text, Range(start, start))

@@ -1,0 +1,35 @@
+"""Proposes to line up a column and a row that broadcast: drop the one's axis, or give it to the other."""
+
+from collections.abc import Iterator
+
+from forewarn.fixes.layout import at_span
+from forewarn.fixes.proposal import Proposal, appending, cause
+from forewarn.rules.silent_broadcast import operands_at
+from forewarn.rules.spot import Spot
+from forewarn.rules.wording import quote
+from forewarn_probe.protocol import Clash
+
+
+def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+    details, source = clash.details, spot.source
+    column, flat = details["column"], 1 - details["column"]
+    shapes = [each.shape for each in clash.operands]
+    if made := details["made"]:
+        # A layer with one output is as it should be, where the other side has lost its axis.
+        score = 3.0 if details["by_layer"] else 5.0
+        yield Proposal(score, at_span(made, f"the extra axis of {shapes[column]} comes from here", spot.files))
+    if lost := details["lost"]:
+        yield Proposal(4.0, at_span(lost, f"the other becomes {shapes[flat]} here", spot.files))
+    if not (nodes := operands_at(spot)):
+        return
+    axes = [-1 if axis == len(shapes[column]) - 1 else axis for axis in details["axes"]]
+    if len(axes) == 1:
+        calls = [(column, f"squeeze({axes[0]})"), (flat, f"unsqueeze({axes[0]})")]
+    else:
+        calls = [(column, f"squeeze({tuple(details['axes'])})")]
+    for rank, (position, call) in enumerate(calls):
+        here = cause(source.path, source.ranges[nodes[position]], f"this is {shapes[position]}")
+        name = spot.short(nodes[position])
+        title = f"Add {quote('.' + call)}" + (f" to {quote(name)}" if name else "")
+        edits = appending(source, nodes[position], call)
+        yield Proposal(1.0 - rank / 2, here, title, edits, "align", details["built_in"])

@@ -1,0 +1,98 @@
+"""These weights do not fit this model, so `load_state_dict` would raise.
+
+## Example
+
+```python
+class Net(nn.Module):
+    def __init__(self, classes=10):
+        super().__init__()
+        self.fc = nn.Linear(8, classes)
+
+    def forward(self, x):
+        return self.fc(x)
+
+
+weights = Net(classes=3).state_dict()
+net = Net()
+net.load_state_dict(weights)  # `fc.weight` is [3, 8] in the weights but [10, 8] in `net`
+```
+
+The weights may come from another model, from a `torch.save` earlier in the script, or from a file on disk. Of a file,
+only names, shapes, dtypes and plain values are read, and no code in it is run. A file that is absent is no fault. One
+that is there and cannot be read so gives `not-checked`.
+
+It finds missing and unexpected keys, shapes that differ, a prefix such as `module.` or `_orig_mod.` on one side, a
+checkpoint that is passed whole where one entry holds the weights, and an entry that a checkpoint lacks. With
+`strict=False` only shapes are compared, as in PyTorch.
+
+The fixes set the size that the weights want, rename the keys, or pick the entry. A size is never a safe fix, since it
+may be the file that is wrong. `strict=False` is never offered: it leaves the layers that do not match untrained.
+"""
+
+from typing import Any
+
+import libcst as cst
+
+from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.wording import count, quote
+from forewarn_probe.protocol import Fault
+
+CODE = "checkpoint-mismatch"
+_WRAPPERS = {"module.": "`DataParallel` or DDP", "_orig_mod.": "`torch.compile`"}
+_NAMED_KEYS = 4
+
+
+def check(fault: Fault, spot: Spot) -> Finding | None:
+    if fault.clash is None or fault.clash.kind != "checkpoint":
+        return None
+    message, hint = _words(fault.clash.details, _model(spot))
+    return spot.finding(CODE, message, hint=hint)
+
+
+def _model(spot: Spot) -> str:
+    function = spot.node.func if isinstance(spot.node, cst.Call) else None
+    is_method = isinstance(function, cst.Attribute) and function.attr.value == "load_state_dict"
+    name = spot.short(function.value) if is_method and isinstance(function, cst.Attribute) else None
+    return quote(name) if name and name != "super()" else "the model"
+
+
+def _words(facts: dict[str, Any], model: str) -> tuple[str, str]:
+    if "absent" in facts:
+        message = f"the checkpoint has no {quote(facts['absent'])}: it holds {_some(facts['held'], _NAMED_KEYS)}"
+        return message, "Use the key that it was saved with, or the checkpoint itself if it holds only weights."
+    if "given" in facts:
+        message = f"{model} needs a dictionary of weights but gets a {quote(facts['given'])}"
+        return message, "Pass a model's `state_dict()`, or what `torch.load` gives."
+    if inside := facts["inside"]:
+        message = f"{model} gets a whole checkpoint, whose weights are under {quote(inside[0])}"
+        return message, "Pass that entry alone."
+    if renamed := facts["renamed"]:
+        return _renamed(renamed[0], renamed[1], model)
+    parts = []
+    if shapes := facts["shapes"]:
+        key, saved, own = shapes[0]
+        more = f" ({len(shapes)} shapes differ)" if len(shapes) > 1 else ""
+        parts.append(f"{quote(key)} is {saved} in the weights but {own} in {model}{more}")
+    if missing := facts["missing"]:
+        parts.append(f"the weights lack {_some(missing)} of {model}")
+    if unexpected := facts["unexpected"]:
+        parts.append(f"{model} has no place for {_some(unexpected)}")
+    partly = "" if shapes else " If only a part is meant to load, pass `strict=False`."
+    return "; ".join(parts), f"Build the model as it was when the weights were saved, or load other weights.{partly}"
+
+
+def _renamed(old: str, new: str, model: str) -> tuple[str, str]:
+    if old and new:
+        return f"the weights have {quote(old)} where {model} has {quote(new)}", "Rename the keys, or the layer."
+    wrapper = _WRAPPERS.get(old or new, "a module that holds the model")
+    if old:
+        message = f"the keys of the weights start with {quote(old)}, and those of {model} do not"
+        return message, f"They were saved from {wrapper}. Strip the prefix."
+    message = f"the keys of {model} start with {quote(new)}, and those of the weights do not"
+    return message, f"The prefix comes from {wrapper}. Add it, or load the weights before the model is wrapped."
+
+
+def _some(keys: list[str], most: int = 2) -> str:
+    named = [quote(key) for key in keys[: most if len(keys) <= most else most - 1]]
+    *first, last = named + [count(len(keys) - len(named), "more keys")] * (len(keys) > most) or ["nothing"]
+    return f"{', '.join(first)} and {last}" if first else last

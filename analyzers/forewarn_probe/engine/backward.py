@@ -1,0 +1,135 @@
+"""Runs a backward pass for its errors alone, and finds the op that each one goes back to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from forewarn_probe import channel, doubts
+from forewarn_probe.engine import calls, graph, layers, sizes
+from forewarn_probe.engine.record import Edit, Op, history, recorder, value_of
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Clash, Differentiated, Fault, Frame, Hazard, Unchecked
+
+# No gradient passes through these, in any mode.
+_CUTS = {
+    "detach", "argmax", "argmin", "tensor", "long", "int", "bool", "eq", "ne", "gt", "ge", "lt", "le", "from_numpy",
+}  # fmt: skip
+_BAD_FUNCTION = re.compile(r"[Ff]unction (\w+)Backward returned an (invalid gradient|incorrect number)")
+
+
+def check(roots: list[Tensor], run: Callable[[], object], whole: bool = True) -> None:
+    """`whole` is false where only a part of the graph is asked for. No gradient is kept, so nothing can train."""
+    frame = next(user_frames(), None)
+    if frame is None or calls.state.kind == "inferred":
+        return
+    call, found = Place.of(frame).frame(), doubts.current()
+    nodes = graph.nodes_behind(roots)
+    kept = [(node.variable, node.variable.grad) for node in nodes if node.name().endswith("::AccumulateGrad")]
+    try:
+        # As work of its own, so that a pass which hangs or crashes costs nothing else.
+        with channel.working(f"backward {call.span.path}:{call.span.line}"), doubts.ledger():
+            error = _attempt(run)
+            faults = list(_explain(error, roots, nodes if whole else [], call)) if error else []
+    except doubts.Unavailable as stop:
+        channel.emit(Unchecked(None, stop.doubt, span=call.span))
+        return
+    finally:
+        for leaf, gradient in kept:
+            leaf.grad = gradient
+    for stack, op, clash in faults:
+        channel.emit(Hazard(Fault(None, type(error).__name__, str(error)[:2000], stack, op, None, clash, found)))
+    if error is None:
+        channel.emit(Differentiated())
+
+
+def _attempt(run: Callable[[], object]) -> BaseException | None:
+    try:
+        run()
+    except (Exception, doubts.Unavailable) as error:
+        return error
+    return None
+
+
+def _explain(
+    error: BaseException, roots: list[Tensor], nodes: list[Any], call: Frame
+) -> Iterator[tuple[list[Frame], str | None, Clash]]:
+    """Any other error may come from the engine or from what was left out, and is no evidence."""
+    message, values = str(error), [value_of(root) for root in roots]
+    if "only for scalar outputs" in message:
+        operands = [sizes.operand(value) for root, value in zip(roots, values) if root.numel() != 1]
+        yield [call], None, Clash("backward-scalar", operands)
+    elif "does not require grad" in message:
+        cut = _cut(roots[0]) if len(roots) == 1 and torch.is_grad_enabled() else None
+        if cut and cut.place:
+            yield [call], None, Clash("backward-cut", details={"at": cut.place.span(), "by": cut.name.strip("_")})
+    elif "a second time" in message:
+        yield [call], None, Clash("backward-twice")
+    elif (bad := _BAD_FUNCTION.search(message)) and any(cls.__name__ == bad[1] for cls in layers.user_classes):
+        yield [call], None, Clash("backward-function")
+    else:
+        edits = list(recorder.edits)
+        ops = [*history([*values, *(value for each in edits for value in each.op.operands())]), *(e.op for e in edits)]
+        for edit, node in _culprits(error, nodes, edits):
+            needing = node and _op_of(node, ops)
+            stack, details = _site(edit)
+            details["by"] = needing.name.strip("_") if needing else None
+            details["at"] = _written_at(needing) if needing else None
+            details["call"] = call.span
+            yield (
+                stack,
+                f"aten::{edit.op.name}".replace("__setitem__", "copy_"),
+                Clash("backward-edit", details=details),
+            )
+
+
+def _culprits(error: BaseException, nodes: list[Any], edits: list[Edit]) -> Iterator[tuple[Edit, Any]]:
+    """Each edit that spoilt a saved tensor, with the node that saved it. Torch itself stops at the first."""
+    versions = {edit: (graph.version_of(edit.tensor), edit.version - 1) for edit in edits}
+    stale = graph.stale_in(nodes)
+    for each in stale:
+        fitting = [edit for edit in edits if versions[edit] == (each.version, each.expected)]
+        later = (edit for edit in fitting if edit.op.clock > graph.made_at(each.node))
+        if culprit := next((edit for edit in later if each.is_about(edit.tensor)), None):
+            yield culprit, each.node
+    if not stale:
+        # The node of an edit to a view hides what it has saved.
+        named = [edit for edit in edits if versions[edit] == graph.versions_in(error)]
+        if len({edit.op.place for edit in named}) == 1:
+            yield named[0], None
+
+
+def _op_of(node: Any, ops: list[Op]) -> Op | None:
+    # A custom Function's node is older than the ops in its `forward`, which are not what needs the tensor.
+    if isinstance(node, torch.autograd.function.BackwardCFunction):
+        return None
+    made = graph.made_at(node)
+    return min((op for op in ops if op.clock > made), key=lambda op: op.clock, default=None)
+
+
+def _site(edit: Edit) -> tuple[list[Frame], dict[str, Any]]:
+    """A layer inside a container has no call of its own, so the line that built it stands for it."""
+    assert edit.op.place
+    layer = edit.op.module if type(edit.op.module) not in layers.user_classes else None
+    built = [place.frame() for place, _ in layers.birth_of(layer).frames[:1]] if layer is not None else []
+    details = {"built": built[0].span if built else None}
+    return built if built and edit.contained else [edit.op.place.frame()], details
+
+
+def _written_at(op: Op) -> object:
+    own = op.module is None or type(op.module) in layers.user_classes
+    built = [] if own or op.module is None else [place for place, _ in layers.birth_of(op.module).frames[:1]]
+    return next((place.span() for place in (*built, op.place) if place), None)
+
+
+def _cut(root: Tensor) -> Op | None:
+    """The op that parts the loss from the model. Weights that are reached may be frozen only in this run."""
+    ops = list(history([value_of(root)], stop=lambda op: op.name.strip("_") in _CUTS))
+    if any(value.learned for op in ops if op.name.strip("_") not in _CUTS for value in op.operands()):
+        return None
+    cuts = [op for op in ops if op.name.strip("_") in _CUTS and any(each.module for each in history(op.operands()))]
+    return cuts[0] if cuts else None

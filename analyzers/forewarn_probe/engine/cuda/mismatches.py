@@ -1,0 +1,188 @@
+"""Reports each call that a GPU would refuse for its tensors' devices. The call still runs, so the run goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import channel, doubts
+from forewarn_probe.engine import calls, edges, layers, sizes
+from forewarn_probe.engine.cuda import demands, moves, origins, placement, reading
+from forewarn_probe.engine.cuda.demands import Refusal
+from forewarn_probe.engine.cuda.origins import Origin
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.record import Value, leaves, recorder, running, value_of
+from forewarn_probe.places import Place, receiver, user_frames
+from forewarn_probe.protocol import Clash, Fault, Layer, Message
+
+_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
+_told: set[object] = set()
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    edges.watcher = _watch
+    try:
+        yield
+    finally:
+        edges.watcher = None
+
+
+def is_repeat(message: Message) -> bool:
+    """One finding will do for each call, and for each tensor however often it is used."""
+    if not (isinstance(message, Fault) and message.clash and message.clash.kind == "device"):
+        return False
+    details, doubted = message.clash.details, bool(message.doubts)
+    signs: set[object] = {(message.stack[0].span, doubted)}
+    if details["source"]:
+        signs.add((details["origin"], message.clash.operands[0].dtype, doubted))
+    repeated = not _told.isdisjoint(signs)
+    _told.update(signs)
+    return repeated
+
+
+def _watch(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    tensors = [each for each in leaves([args, kwargs], Tensor) if not isinstance(each, _LAZY)]
+    # XLA's loaders and its compiler move inputs themselves.
+    if not tensors or placement.is_xla() or torch._C._get_tracing_state():
+        return run(func, args, kwargs)
+    if calls.state.kind == "inferred":
+        _move_guessed_inputs(tensors)
+    name = getattr(func, "__name__", "")
+    result = run(func, args, kwargs)
+    if name in ("to", "cpu", "type_as"):
+        _note_move(name, tensors[0], result, [*args[1:], *kwargs.values()])
+    elif any(marks.read(each) & marks.GPU for each in tensors) and not kwargs.get("force"):
+        refusal = demands.refusal(name, args, tensors)
+        if refusal and "torch" in (getattr(func, "__module__", None) or "torch"):
+            _consider(refusal, name, tensors)
+        if func not in placement.HANDLERS and kwargs.get("device") is None:
+            _keep_on_gpu(result, tensors)
+    return result
+
+
+def _move_guessed_inputs(tensors: list[Tensor]) -> None:
+    for each in tensors:
+        if value_of(each).input and running and moves.of(running[0]):
+            marks.add(each, marks.GPU)
+
+
+def _note_move(name: str, source: Tensor, result: Any, given: list[Any]) -> None:
+    if name == "cpu" or not all(isinstance(each, torch.dtype) for each in given):
+        moves.note()
+    # A move that changes nothing leaves no op in the history, and neither does that of a parameter.
+    stayed = result is source and any(isinstance(each, (torch.device, str, Tensor)) for each in given)
+    if stayed and not marks.is_on_gpu(source):
+        origins.placed.add(value_of(source))
+
+
+def _keep_on_gpu(result: Any, tensors: list[Tensor]) -> None:
+    """Ops such as `one_hot` fill a new tensor in place, which passes no mark on."""
+    first = result[0] if isinstance(result, tuple) and result else result
+    follows = isinstance(first, Tensor) and tensors[0].ndim and marks.is_on_gpu(tensors[0]) and first.is_cpu
+    if follows and not marks.is_on_gpu(first) and not any(marks.are_shared(first, each) for each in tensors):
+        marks.add(first, marks.GPU)
+
+
+def _consider(refusal: Refusal, name: str, tensors: list[Tensor]) -> None:
+    frames = list(user_frames())
+    # The frames beyond a statement that the loader runs belong to whichever other statement needed it.
+    end = next((at + 1 for at, frame in enumerate(frames) if frame.f_code.co_name == "<module>"), len(frames))
+    frames = frames[:end]
+    stack = [Place.of(frame) for frame in frames]
+    past = origins.history([value_of(each) for each in refusal.on_gpu])
+    model = _moved_model(frames, past)
+    if model is None or not stack or any(map(reading.is_caught, stack)) or _is_moved_later(model, stack[-1]):
+        return
+    found = list(dict.fromkeys([*doubts.current(), *layers.birth_of(model).doubts]))
+    if any(doubt.kind != "values" for doubt in found) or not _is_surely_on_gpu(model, past):
+        return
+    blamed = [(each, _origin(each, stack)) for each in refusal.on_cpu]
+    odd, origin = next((pair for pair in blamed if pair[1]), (refusal.on_gpu[0], None))
+    if origin is None and (refusal.on_cpu or reading.misses_a_move(stack, [])):
+        return
+    details = {
+        "problem": refusal.problem,
+        "source": origin and origin.kind,
+        "origin": origin and origin.span,
+        "in_model": bool(origin and origin.in_model),
+        "position": next(at for at, each in enumerate(tensors) if each is odd),
+        "other": next(at for at, each in enumerate(tensors) if each is refusal.on_gpu[0]),
+        "tensors": len(tensors),
+        "on_gpu": _variables_on_gpu(frames[0]),
+        "moved": next((place.span() for place in moves.of(model)), None),
+    }
+    clash = Clash("device", [sizes.operand(value_of(each)) for each in (odd, refusal.on_gpu[0])], details=details)
+    op = f"aten::{name.strip('_')}" if hasattr(torch.ops.aten, name.strip("_")) else None
+    error = "TypeError" if refusal.problem == "numpy" else "RuntimeError"
+    spans, progress = [place.frame() for place in stack], recorder.ops - calls.state.started
+    key, kind = layers.model_key(model), calls.state.kind
+    channel.emit(Fault(key, error, "", spans, op, _layer(frames[0]), clash, found, kind, progress))
+
+
+def _moved_model(frames: list[FrameType], past: set[Value]) -> nn.Module | None:
+    """The model at work, or else the one whose result this is, if the project has put it on the GPU."""
+    owners = [owner for frame in reversed(frames) if isinstance(owner := receiver(frame), nn.Module)]
+    if any(frame.f_code.co_name == "__init__" and receiver(frame) in owners[:1] for frame in frames) and not running:
+        return None
+    for outer in (owners or running)[:1]:
+        if moves.of(outer) or (calls.state.kind != "inferred" and moves.is_on_gpu(outer)):
+            return outer
+        if calls.state.kind == "inferred" or next(outer.parameters(), None) is not None:
+            return None
+    used = {id(value.op.module) for value in past if value.op}
+    ran = (example.model for example in reversed(calls.state.examples))
+    return next((each for each in ran if used.intersection(map(id, each.modules())) and moves.is_on_gpu(each)), None)
+
+
+def _is_moved_later(model: nn.Module, statement: Place) -> bool:
+    """The loader runs a statement when it is needed, which may be after one further down."""
+    scope = reading.scope_of(statement)
+    later = (place for place in moves.of(model) if place.line > statement.line and reading.around(place))
+    return any(reading.scope_of(place) is scope for place in later)
+
+
+def _is_surely_on_gpu(model: nn.Module, past: set[Value]) -> bool:
+    """A guessed input of lengths or steps may be meant to stay on the CPU."""
+    guessed = [value for value in past if value.input]
+    if not guessed or any(value.dtype.is_floating_point and len(value.shape) > 2 for value in guessed):
+        return True
+    return any(value_of(each) in past for each in model.parameters() if not isinstance(each, _LAZY))
+
+
+def _origin(tensor: Tensor, stack: list[Place]) -> Origin | None:
+    holder = running[-1] if running else None
+    if holder is not None and any(each is tensor for each in (*holder.parameters(), *holder.buffers())):
+        way = [place for place, _ in layers.birth_of(holder).frames]
+        sure = way and value_of(tensor) not in origins.placed and not reading.has_a_library_that_moves()
+        sources = [Origin("layer", way[0].span(), True)] if sure else []
+    else:
+        sources, way = origins.trace(value_of(tensor), stack[0])
+    if not sources or reading.misses_a_move(stack, way):
+        return None
+    # An input counts only in a call that the project's own statement makes, with nothing to move it on the way.
+    is_own_call = calls.state.kind == "call-site" and stack[-1].code.co_name == "<module>"
+    if not all(each.in_model for each in sources) and (not is_own_call or reading.has_a_library_that_moves()):
+        return None
+    return sources[0]
+
+
+def _variables_on_gpu(frame: FrameType) -> list[str]:
+    variables = frame.f_locals if frame.f_code.co_name != "<module>" else {}
+    return [name for name, value in variables.items() if isinstance(value, Tensor) and marks.is_on_gpu(value)]
+
+
+def _layer(frame: FrameType) -> Layer | None:
+    """The layer of torch's that made the call, if the user's own code did not."""
+    owner = receiver(frame)
+    if not running or running[-1] is owner or type(running[-1]) in layers.user_classes:
+        return None
+    within = running[next((at + 1 for at, each in enumerate(running) if each is owner), 0) :]
+    path = layers.path_to(running[-1], owner)
+    name = f"self{path}" if path is not None else layers.path_to(running[-1], within[0]) or ""
+    return layers.describe(running[-1], name, len(within) == 1)

@@ -1,0 +1,106 @@
+"""Follows a CPU tensor back to what put it there. Without such a reason, a real run may have it on the GPU."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+import torch
+
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.cuda import reading
+from forewarn_probe.engine.record import Op, Value
+from forewarn_probe.places import Place, span_of
+from forewarn_probe.protocol import Span
+
+_FACTORIES = set(
+    """
+    arange empty eye from_numpy full linspace logspace ones rand randint randn randperm tensor as_tensor zeros normal
+    tril_indices triu_indices hann_window hamming_window
+    """.split()  # noqa: SIM905
+)
+
+placed: set[Value] = set()
+"""Tensors that the code has sent to some device, which need not be the same one on another machine."""
+
+
+class Origin(NamedTuple):
+    kind: str  # "made", "fetched" (from the GPU), "batch" or "layer"
+    span: Span | None
+    in_model: bool
+
+
+def history(values: list[Value]) -> set[Value]:
+    seen, pending = set(values), list(values)
+    while pending:
+        op = pending.pop().op
+        sources = set(op.operands()) - seen if op else set()
+        seen |= sources
+        pending += sources
+    return seen
+
+
+def trace(value: Value, used: Place) -> tuple[list[Origin], list[Place]]:
+    """All that the tensor was computed from, and the places on the way. Nothing, if any of it is in doubt."""
+    origins, way, seen, pending = [], [], {value}, [(value, used)]
+    while pending:
+        value, used = pending.pop(0)
+        op = value.op
+        if value in placed or value.input or (op and _names_a_device(op) and not _fetches(op)):
+            return [], []
+        way += [op.place] if op and op.place else []
+        if op and op.operands() and not (_fetches(op) or op.name in _FACTORIES or _collates(op)):
+            sources = [each for each in op.operands() if each not in seen]
+            seen.update(sources)
+            pending += [(each, op.place or used) for each in sources]
+        elif origin := _origin(op) if op else _unseen(used):
+            origins.append(origin)
+        else:
+            return [], []
+    return origins, way
+
+
+def _origin(op: Op) -> Origin | None:
+    span = op.place.span() if op.place else None
+    if _collates(op):
+        return Origin("batch", span, False)
+    # A library that is told of no GPU may have left out a move, so the user's own line has to name the call.
+    if op.place is None or reading.names_at(op.place).isdisjoint([op.name, f".{op.name}"]):
+        return None
+    if op.module is not None and type(op.module) not in layers.user_classes:
+        return None
+    return Origin("fetched" if _fetches(op) else "made", span, _is_in_a_model(op.place, op))
+
+
+def _unseen(used: Place) -> Origin | None:
+    call = reading.legacy_constructor(used)
+    if call is None or torch.get_default_device().type != "cpu":
+        return None
+    return Origin("made", span_of(used.code.co_filename, call), _is_in_a_model(used, None))
+
+
+def _is_in_a_model(place: Place, op: Op | None) -> bool:
+    return bool(op and op.module is not None) or place.code.co_name in ("__init__", "forward")
+
+
+def _collates(op: Op) -> bool:
+    if op.name not in ("stack", "tensor") or op.module is not None:
+        return False
+    if op.place is None:  # The loader takes the first turn of a loop itself.
+        return True
+    names = reading.names_at(op.place)
+    loops = any(isinstance(each, ast.For) for each in reading.around(op.place)[-1:])
+    return f".{op.name}" not in names and (loops or "next" in names)
+
+
+def _fetches(op: Op) -> bool:
+    target = op.argument(1, "device", "dtype")
+    if op.name == "type":
+        return not isinstance(target, torch.dtype) and "cuda" not in str(target)
+    return op.name == "cpu" or (op.name == "to" and type(target) is str and target == "cpu")
+
+
+def _names_a_device(op: Op) -> bool:
+    if op.name in ("to", "type"):
+        return not isinstance(op.argument(1, "device", "dtype"), torch.dtype)
+    return op.name in ("cuda", "xpu", "type_as") or op.kwargs.get("device") is not None

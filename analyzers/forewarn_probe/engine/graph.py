@@ -1,0 +1,72 @@
+"""Autograd's graph, and every private API that reading it takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_STALE = re.compile(r"modified by an inplace operation.*is at version (\d+); expected version (\d+)", re.DOTALL)
+
+clock = torch._C._autograd._get_sequence_nr
+"""The number that the next node will get."""
+
+
+class Stale(NamedTuple):
+    """A tensor that a node has saved, and that has been edited since."""
+
+    node: Any
+    slot: str
+    version: int
+    expected: int
+
+    def is_about(self, tensor: Tensor) -> bool:
+        """Torch does not say which tensor it is, but its complaint follows the right one's version."""
+        before = _read(self.node, self.slot)
+        torch.autograd.graph.increment_version(tensor)
+        return _read(self.node, self.slot) != before
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def made_at(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def nodes_behind(roots: Iterable[Tensor]) -> list[Any]:
+    pending = [root.grad_fn for root in roots]
+    found: dict[Any, None] = {}
+    while pending:
+        if (node := pending.pop()) is not None and node not in found:
+            found[node] = None
+            pending += [earlier for earlier, _ in node.next_functions]
+    return list(found)
+
+
+def stale_in(nodes: list[Any]) -> list[Stale]:
+    found = []
+    for node in nodes:
+        slots = [name for name in dir(node) if name == "saved_tensors" or name.startswith("_raw_saved_")]
+        for slot in (name.removeprefix("_raw") for name in slots if name != "_raw_saved_tensors"):
+            if versions := _read(node, slot):
+                found.append(Stale(node, slot, *versions))
+    return found
+
+
+def versions_in(error: BaseException) -> tuple[int, int] | None:
+    """The version that a saved tensor has, and the one that it should have."""
+    found = _STALE.search(str(error))
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _read(node: Any, slot: str) -> tuple[int, int] | None:
+    try:
+        getattr(node, slot)
+    except Exception as error:
+        return versions_in(error)
+    return None

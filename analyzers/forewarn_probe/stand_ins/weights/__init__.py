@@ -1,0 +1,1 @@
+"""Reads what is in a checkpoint without its values, and finds whether it fits a model."""

@@ -1,0 +1,55 @@
+"""`load_state_dict`. Torch's own is the judge, so hooks, lazy layers and older versions count as they really do."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.module import _IncompatibleKeys
+
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins.weights import files, misfits, prefixes, reports, script, unread
+
+_load_state_dict = nn.Module.load_state_dict
+
+
+def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args: Any, **kwargs: Any) -> Any:
+    caller = sys._getframe(1)
+    by_library = caller.f_globals is not globals() and not is_user_file(caller.f_code.co_filename)
+    if (unseen := unread.take_in(state_dict)) is not None:
+        if unseen._why:
+            reports.not_compared(unseen._why)
+    elif not _awaits_first_call(state_dict):
+        with prefixes.as_saved(self) as model:
+            try:
+                return _load_state_dict(model, state_dict, strict, *args, **kwargs)
+            except (RuntimeError, TypeError) as error:
+                if (clash := misfits.clash_of(error, model, state_dict)) is None:
+                    raise
+                guesses = [*layers.birth_of(self).doubts]
+                if "module." in (clash.details.get("renamed") or ()) and script.wraps_by_hardware():
+                    guesses.append(Doubt("weights-wrapper", ""))
+                reports.refuse(error, clash, guesses, must_raise=by_library)
+    names = ("missing_keys", "unexpected_keys")
+    return _IncompatibleKeys(*([] if strict else unread.UnreadCheckpoint(name) for name in names))
+
+
+def _awaits_first_call(weights: Any) -> bool:
+    """The call that gives a lazy layer its sizes may be one that the check has left out."""
+    return isinstance(weights, Mapping) and any(isinstance(each, files.LAZY) for each in weights.values())
+
+
+def load_tied(model: nn.Module, weights: Any, strict: bool) -> Any:
+    """A safetensors file has only one name for weights that are tied."""
+    if not isinstance(weights, unread.UnreadCheckpoint):
+        own = model.state_dict()
+        present = [key for key in own if key in weights]
+        for key in [key for key in own if key not in weights]:
+            if twin := next((each for each in present if marks.are_shared(own[each], own[key])), None):
+                weights[key] = weights[twin]
+    return load_state_dict(model, weights, strict)

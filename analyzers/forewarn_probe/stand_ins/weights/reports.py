@@ -1,0 +1,41 @@
+"""Says that weights do not fit, or were not compared, and lets the code go on where it can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from forewarn_probe import channel, doubts
+from forewarn_probe.engine import calls
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Clash, Doubt, Fault, Unchecked
+from forewarn_probe.stand_ins.weights import script
+
+_MARK = "_forewarn_misfit"
+
+
+def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), must_raise: bool = False) -> None:
+    """Raise the error only where something may handle it."""
+    stack = [Place.of(frame).frame() for frame in user_frames()]
+    found = list(dict.fromkeys([*doubts.current(), *more_doubts]))
+    fault = Fault(None, type(error).__name__, str(error)[:2000], stack, None, None, clash, found, calls.state.kind, -1)
+    if calls.state.kind == "inferred":
+        raise error  # The guessed arguments may be to blame.
+    if guesses := [doubt for doubt in found if doubt.kind != "values"]:
+        not_compared(guesses[-1])
+    if must_raise or script.may_be_caught():
+        vars(error)[_MARK] = fault
+        raise error
+    if not guesses:
+        channel.emit(fault)
+
+
+def fault_of(error: BaseException) -> Fault | None:
+    """For an error that nothing has handled after all."""
+    return vars(error).get(_MARK)
+
+
+def not_compared(why: Doubt) -> None:
+    for frame in user_frames():
+        if frame.f_code.co_filename == script.running.checked:
+            return channel.emit(Unchecked(None, why, span=Place.of(frame).span()))
+    return None
