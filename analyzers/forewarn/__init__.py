@@ -1,8 +1,12 @@
 """Check PyTorch models without their weights."""
 
-from forewarn.api import check
+from typing import TYPE_CHECKING
+
 from forewarn.errors import ForewarnError
 from forewarn.report import Coverage, Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
+
+if TYPE_CHECKING:
+    from forewarn.api import check
 
 __all__ = [
     "Coverage",
@@ -18,3 +22,12 @@ __all__ = [
     "Report",
     "check",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # On demand, so that the command line can start torch's import before libcst's.
+    if name != "check":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from forewarn.api import check
+
+    return check

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forewarn.errors import ForewarnError
+from forewarn.head_start import jobs_for
 from forewarn.mending import Mending
 from forewarn.merge import merge
 from forewarn.outcome import Outcome, Summary
@@ -16,14 +17,12 @@ from forewarn.project.cells import Cells
 from forewarn.project.discovery import is_excluded, python_files
 from forewarn.project.settings import Settings, load_settings, locate_python, validate
 from forewarn.report import Diagnostic, FileReport, Report
+from forewarn.runner.pool import ProbePool
 from forewarn.session import Session
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 """Called with the number of files done, and of all files."""
-
-# Each job holds a process with torch loaded, so more cores must not mean gigabytes more.
-_MOST_JOBS_BY_DEFAULT = 4
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,13 @@ def run(
     progress: Progress = lambda done, total: None,
     mending: Mending | None = None,
     force_exclude: bool = False,
+    probes: ProbePool | None = None,
 ) -> Run:
     """With `mending`, the report is of what is left once it has applied the safe fixes.
 
     With `force_exclude`, the `exclude` setting holds for files that are named too.
     """
-    if jobs is not None and jobs < 1:
-        raise ForewarnError(f"`jobs` must be 1 or more, not {jobs}")
+    jobs = jobs_for(jobs)
     given = validate(overrides)
     if "python" in given:
         given["python"] = locate_python(given["python"], Path.cwd())
@@ -77,7 +76,8 @@ def run(
         for path, settings in _collect(paths, given).items()
         if not (force_exclude and is_excluded(path, settings))
     }
-    outcomes = _check_all(files, jobs or min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT), progress, mending)
+    with Session(jobs, probes) as session:
+        outcomes = _check_all(session, files, jobs, progress, mending)
     reports = merge(report for outcome in outcomes for report in outcome.files)
     return Run(
         Report(files=[shorten_paths(report) for report in reports]),
@@ -107,29 +107,29 @@ def _collect(paths: Iterable[StrPath], overrides: Mapping[str, object]) -> dict[
     return files
 
 
-def _check_all(files: Mapping[Path, Settings], jobs: int, progress: Progress, mending: Mending | None) -> list[Outcome]:
-    jobs = max(1, min(jobs, len(files)))
+def _check_all(
+    session: Session, files: Mapping[Path, Settings], jobs: int, progress: Progress, mending: Mending | None
+) -> list[Outcome]:
     cancel = threading.Event()
-    with Session(jobs) as session:
-        pool = ThreadPoolExecutor(jobs)
+    pool = ThreadPoolExecutor(jobs)
 
-        def final(path: Path, buffers: Mapping[Path, str]) -> Outcome:
-            return deque(session.check(path, files[path], buffers, cancel), maxlen=1).pop()
+    def final(path: Path, buffers: Mapping[Path, str]) -> Outcome:
+        return deque(session.check(path, files[path], buffers, cancel), maxlen=1).pop()
 
-        def check_each(paths: Iterable[Path], buffers: Mapping[Path, str]) -> dict[Path, Outcome]:
-            futures = {path: pool.submit(final, path, buffers) for path in paths}
-            progress(0, len(futures))
-            for done, future in enumerate(as_completed(futures.values()), 1):
-                future.result()  # A failure ends the run now, not after the last file.
-                progress(done, len(futures))
-            return {path: future.result() for path, future in futures.items()}
+    def check_each(paths: Iterable[Path], buffers: Mapping[Path, str]) -> dict[Path, Outcome]:
+        futures = {path: pool.submit(final, path, buffers) for path in paths}
+        progress(0, len(futures))
+        for done, future in enumerate(as_completed(futures.values()), 1):
+            future.result()  # A failure ends the run now, not after the last file.
+            progress(done, len(futures))
+        return {path: future.result() for path, future in futures.items()}
 
-        try:
-            outcomes = check_each(sorted(files), {})
-            return list((mending.run(outcomes, check_each) if mending else outcomes).values())
-        finally:
-            cancel.set()
-            pool.shutdown(cancel_futures=True)
+    try:
+        outcomes = check_each(sorted(files), {})
+        return list((mending.run(outcomes, check_each) if mending else outcomes).values())
+    finally:
+        cancel.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def shorten_path(path: str) -> str:

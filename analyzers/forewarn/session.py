@@ -10,6 +10,7 @@ from typing import Self
 
 from forewarn import archive_check
 from forewarn.errors import ForewarnError
+from forewarn.examples.outline import outline_of
 from forewarn.examples.planning import Planner
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
@@ -18,6 +19,7 @@ from forewarn.history.review import Review
 from forewarn.ide.viewing import Viewer
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
+from forewarn.project.digest import digest_of
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
@@ -32,8 +34,8 @@ from forewarn_probe.protocol import Doubt, Plan
 class Session:
     """Owns the warm probes, and starts none until a file needs one. Thread-safe."""
 
-    def __init__(self, jobs: int = 1) -> None:
-        self._pool = ProbePool(jobs)
+    def __init__(self, jobs: int = 1, pool: ProbePool | None = None) -> None:
+        self._pool = pool or ProbePool(jobs)
 
     def __enter__(self) -> Self:
         return self
@@ -119,6 +121,14 @@ class Session:
         try_rewrites(shown, review, facts, recheck)
         if viewer.wait() or review.fixes:
             yield outcome(), facts
+
+
+def read_ahead(path: Path, text: str) -> None:
+    """Fill the caches that a check of this text will use."""
+    source = Files({path: text})[path]
+    if not syntax_error_in(source):
+        outline_of(source)
+        digest_of(source.text)
 
 
 def _recheck(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 import os
 import random
 import sys
@@ -13,7 +15,7 @@ from torch import nn
 
 from forewarn_probe import channel, comments, doubts, operators, originals, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, cuda, faults, layers, other_mode
+from forewarn_probe.engine import calls, cuda, faults, hollow, layers, other_mode
 from forewarn_probe.engine.cuda import mismatches
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
@@ -21,7 +23,7 @@ from forewarn_probe.infer import declared
 from forewarn_probe.infer import models as inference
 from forewarn_probe.loader import modules, search_path, sites
 from forewarn_probe.loader.blocks import Block
-from forewarn_probe.places import is_user_file
+from forewarn_probe.places import is_user_file, sources
 from forewarn_probe.protocol import (
     Candidate,
     Doubt,
@@ -138,9 +140,28 @@ def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:
     return next((cls for cls, known in layers.user_classes.items() if known == key), None)
 
 
-def _prepare_process(plan: Plan) -> None:
+@functools.cache
+def get_ready() -> None:
+    """All that does not depend on the plan, so that an idle child can do it before the save."""
     warnings.simplefilter("ignore")
     sys.setrecursionlimit(3000)
+    # A model's tensors and records all stay alive, so frequent collections would find nothing.
+    gc.set_threshold(20_000)
+    search_path.note_libraries()
+    modules.install()
+    originals.remember()
+    cuda.install(is_user_file)
+    calls.install()
+    stand_ins.install()
+
+
+def limber_up() -> None:
+    hollow.warm_up()
+    get_ready()
+
+
+def _prepare_process(plan: Plan) -> None:
+    get_ready()
     sys.argv = [plan.path]
     os.chdir(os.path.dirname(plan.path) if os.path.isdir(os.path.dirname(plan.path)) else plan.root or ".")
     random.seed(0)
@@ -148,12 +169,9 @@ def _prepare_process(plan: Plan) -> None:
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)
     search_path.enter(plan.path, plan.root)
-    modules.install(plan.sources, {site.path for site in plan.sites if site.line is None})
-    originals.remember()
-    cuda.install(is_user_file)
-    calls.install()
+    sources.update(plan.sources)
+    modules.scripts.update(site.path for site in plan.sites if site.line is None)
     calls.state.real = plan.real
     if plan.layers:
         shapes.install()
-    stand_ins.install(plan.sources)
     checkpoints.enter(plan)

@@ -40,4 +40,5 @@ class ResNet(nn.Module):
 
 
 if __name__ == "__main__":
-    print(ResNet()(torch.randn(2, 3, 224, 224)).shape)
+    model, x = ResNet(), torch.randn(2, 3, 224, 224)
+    model(x)

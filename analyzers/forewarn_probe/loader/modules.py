@@ -11,7 +11,7 @@ import importlib.util
 import os
 import sys
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -32,7 +32,7 @@ from forewarn_probe.protocol import Read
 from forewarn_probe.stand_ins import packages
 
 _variables = vars(ModuleType)["__dict__"].__get__
-_scripts: set[str] = set()
+scripts: set[str] = set()
 _loaded: dict[str, SlicedModule] = {}
 _blocks: dict[int, Block] = {}
 
@@ -82,9 +82,7 @@ def _starred(scope: Scope) -> dict[str, Any]:
     return found
 
 
-def install(sources: Mapping[str, str], scripts: set[str]) -> None:
-    places.sources.update(sources)
-    _scripts.update(scripts)
+def install() -> None:
     overridden_builtins.update(
         {"__build_class__": _build_class, "__import__": packages.import_for_user, FORWARD: forward_of}
     )
@@ -167,6 +165,7 @@ class _Loader(importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         assert isinstance(module, SlicedModule) and module.__file__
+        search_path.loaded_names.add(getattr(module.__spec__, "name", module.__name__).partition(".")[0])
         path = module.__file__
         if path in _loaded:
             return
@@ -178,7 +177,7 @@ class _Loader(importlib.abc.Loader):
             # With no `__init__.py`, `model/model.py` is `model` from inside its folder and `model.model` from above.
             module.__path__ = [folder]
         scope = Scope(path, _variables(module))
-        scope.is_script = path in _scripts
+        scope.is_script = path in scripts
         if notebooks.is_notebook(path):
             notebooks.adapt(tree, places.sources[path], scope)
         if "global " in places.sources[path]:

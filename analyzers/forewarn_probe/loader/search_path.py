@@ -11,12 +11,17 @@ from pathlib import Path
 
 _library_entries: set[str] = set()
 _project: list[Path] = []
+loaded_names: set[str] = set()
+"""The top-level names under which the user's files have been imported."""
+
+
+def note_libraries() -> None:
+    _library_entries.update(sys.path)
 
 
 def enter(path: str, root: str) -> None:
     """Put on `sys.path` what running the file, or importing it from its project, would."""
     if not _project:
-        _library_entries.update(sys.path)
         _project.append(Path(root or os.path.dirname(path)))
     file, project = Path(path), _project[0]
     home = package_home(file)
@@ -47,8 +52,8 @@ def visiting(path: str, root: str) -> Iterator[None]:
 
 def _replace_namesakes() -> None:
     """Two folders may each have a `utils.py`, and the name means the one that is now first on the path."""
-    for name, module in list(sys.modules.items()):
-        if "." not in name and hasattr(type(module), "scope_of"):
+    for name in sorted(loaded_names):
+        if (module := sys.modules.get(name)) and hasattr(type(module), "scope_of"):
             spec = importlib.machinery.PathFinder.find_spec(name)
             if spec and spec.origin and spec.origin != module.__file__ and is_user_path(spec.origin):
                 for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:

@@ -1,4 +1,4 @@
-"""Libraries that one child needed are imported ahead of time for the next."""
+"""Libraries and targets that one child needed are imported ahead of time for the next, and a target may warm up."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _FORK_SAFE = {
 }
 # These start threads or change global settings on import, and a library above may be what pulled them in.
 _UNSAFE = ("grpc", "jax", "tensorflow", "torch.testing._internal.common_utils")
+_TARGETS = "forewarn_probe.targets."
 _SITE_FOLDERS = tuple(os.path.join(folder, "") for folder in [*site.getsitepackages(), site.getusersitepackages()])
 
 
@@ -38,12 +39,16 @@ def preload(names: list[str]) -> None:
     for name in names:
         with suppress(Exception, SystemExit):
             if _is_library(name):
-                importlib.import_module(name)
+                module = importlib.import_module(name)
+                if name.startswith(_TARGETS) and hasattr(module, "warm_up"):
+                    module.warm_up()
 
 
 def _is_library(name: str) -> bool:
     """Whether it is on the list and installed. A checkout or a namesake is the user's code, which may change."""
     package = name.partition(".")[0]
+    if name.startswith(_TARGETS):
+        return True
     if package not in _FORK_SAFE or name.endswith(".__main__"):
         return False
     try:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from forewarn_probe.stand_ins import (
     arguments,
     checkpoints,
@@ -23,9 +21,9 @@ from forewarn_probe.stand_ins import (
 from forewarn_probe.stand_ins.vision import package as torchvision
 
 
-def install(sources: Mapping[str, str]) -> None:
-    """`sources` is the text that overrides the disk. No library is imported here."""
-    configs.install(sources)
+def install() -> None:
+    """No library is imported here."""
+    configs.install()
     for part in (
         arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers,
         tensorrt, tvm, xla,

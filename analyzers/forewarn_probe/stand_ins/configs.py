@@ -5,18 +5,17 @@ from __future__ import annotations
 import builtins
 import io
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from forewarn_probe import channel
-from forewarn_probe.places import user_frames
+from forewarn_probe.places import sources, user_frames
 from forewarn_probe.protocol import Read
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 _open = io.open
 
 
-def install(sources: Mapping[str, str]) -> None:
+def install() -> None:
     def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         path = _config_path(file) if set(mode) <= set("rbt") else None
         if path:

@@ -78,6 +78,15 @@ def export(example: Example, options: Options) -> OnnxModel | Answer:
     return OnnxModel(model, model.opset_imports.get("", opset), sources)
 
 
+@_flags.set_onnx_exporting_flag
+def warm_up() -> None:
+    """The registry, and the caches that a first export fills, take longer than a small model does."""
+    nn = torch.nn
+    with torch.random.fork_rng(devices=[]):
+        model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Linear(2, 2)).eval()
+        _translate(torch.export.export(model, (torch.ones(1, 1, 4, 4),)), defaults.ONNX_DEFAULT_OPSET, Options())
+
+
 def _capture(example: Example, options: Options) -> ExportedProgram | Answer:
     """The first strategy that works, or else what the first one said."""
     answers = []

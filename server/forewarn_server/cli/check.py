@@ -14,6 +14,7 @@ from forewarn.errors import ForewarnError
 from forewarn.mending import Mending
 from forewarn.project.cells import Cells
 from forewarn.report import Report
+from forewarn.runner.pool import ProbePool
 from forewarn_server.cli.github import annotations
 from forewarn_server.cli.mending import account, print_diff
 from forewarn_server.cli.progress import show_progress
@@ -27,7 +28,7 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def check(options: argparse.Namespace) -> int:
+def check(options: argparse.Namespace, probes: ProbePool) -> int:
     overrides = {
         "targets": options.target,
         "opset": options.opset,
@@ -39,7 +40,15 @@ def check(options: argparse.Namespace) -> int:
     mending = Mending(dry=options.diff)
     with show_progress(sys.stderr) as progress:
         wanted = mending if options.fix or options.diff else None
-        result = run(options.paths, overrides, options.jobs, progress, wanted, options.force_exclude)
+        result = run(
+            options.paths,
+            overrides,
+            options.jobs,
+            progress,
+            wanted,
+            options.force_exclude,
+            probes,
+        )
     if options.diff:
         print_diff(mending)
         show([*account(mending), summary(result.report)], stderr=True)

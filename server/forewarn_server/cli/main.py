@@ -49,19 +49,35 @@ def _dispatch(options: argparse.Namespace) -> int:
         serve()
 
     from forewarn.errors import ForewarnError
-    from forewarn.rules.pages import page
-    from forewarn_server.cli.check import check
-    from forewarn_server.cli.shapes import show_shapes
 
     # A cancelled CI job then closes its probes, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if options.command == "explain":
-            print(page(options.code), end="")
-            return 0
-        return show_shapes(options) if options.command == "shapes" else check(options)
+        return {"check": _check, "shapes": _shapes, "explain": _explain}[options.command](options)
     except ForewarnError as error:
         return _fail(str(error))
+
+
+def _check(options: argparse.Namespace) -> int:
+    from forewarn.head_start import early_pool
+
+    with early_pool(options.paths, options.python, options.jobs) as probes:
+        from forewarn_server.cli.check import check
+
+        return check(options, probes)
+
+
+def _shapes(options: argparse.Namespace) -> int:
+    from forewarn_server.cli.shapes import show_shapes
+
+    return show_shapes(options)
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from forewarn.rules.pages import page
+
+    print(page(options.code), end="")
+    return 0
 
 
 def _fail(message: str) -> int:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Mapping, Set
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from forewarn.ide.stages import with_targets_of
 from forewarn.outcome import Outcome
 from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
 from forewarn.project.notebooks import parsed
-from forewarn.session import Session
+from forewarn.session import Session, read_ahead
 from forewarn_server.lsp.activity import Activity
 from forewarn_server.lsp.documents import Document
 from forewarn_server.lsp.findings import Findings
@@ -22,6 +22,7 @@ from forewarn_server.lsp.options import FolderOptions, Options
 # Two, so that a model in an endless loop does not hold up every other file.
 _JOBS = 2
 _PAUSE_SECONDS = 0.4
+_BREATH_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -49,6 +50,7 @@ class Checker:
         self._pool = ThreadPoolExecutor(_JOBS)
         self._checks: dict[Path, _Check] = {}
         self._options = Options()
+        self._reading: Future[None] | None = None
         self._pauses: dict[Path, asyncio.TimerHandle] = {}
 
     def configure(self, options: Options) -> None:
@@ -78,8 +80,9 @@ class Checker:
             elif not check.done:
                 check.edited.add(path)
         self._end_pauses({path})
-        if self._options.at(path).check_on_type:
-            self._pauses[path] = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._paused, path)
+        on_type = self._options.at(path).check_on_type
+        delay, step = (_PAUSE_SECONDS, self._paused) if on_type else (_BREATH_SECONDS, self._read_ahead)
+        self._pauses[path] = asyncio.get_running_loop().call_later(delay, step, path)
 
     def saved(self, paths: Set[Path]) -> None:
         self._end_pauses(paths)
@@ -107,6 +110,17 @@ class Checker:
         """Half-typed code is not checked, and keeps what it shows."""
         if path in self._documents and (path.suffix not in (".py", ".ipynb") or parsed(self._documents[path].text)):
             self.saved({path})
+
+    def _read_ahead(self, path: Path) -> None:
+        """Parsing runs nothing, and the save that follows finds it done."""
+        outcome = self._findings.outcome(path)
+        if (
+            outcome
+            and outcome.files[0].models
+            and path in self._documents
+            and (not self._reading or self._reading.done())
+        ):
+            self._reading = self._pool.submit(read_ahead, path, self._documents[path].text)
 
     def _end_pauses(self, paths: Set[Path]) -> None:
         for path in paths & self._pauses.keys():

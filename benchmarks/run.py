@@ -1,0 +1,169 @@
+"""Prints each measure beside its baseline, from one run: `python benchmarks/run.py [MEASURE...] [MODEL...]`."""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from lsprotocol import types
+from processes import EXPORT, FOREWARN, ON_META, cost, megabytes, seconds
+from subjects import ALL, CNN, GPT2, LLAMA_70B, RESNET, Subject
+
+from editor import editing
+
+SHAPES_ONLY = "[tool.forewarn]\ntargets = []\n"
+# What a warm server takes to import the libraries that its first check needed.
+WARMING_SECONDS = 6
+
+
+def chosen() -> list[Subject]:
+    return [each for each in ALL if each.name in sys.argv] or ALL
+
+
+def written(path: Path, text: str) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def compare(what: str, ours: float, **baselines: float | None) -> None:
+    against = [f"{each / ours:5.1f}× {name} ({each * 1000:.0f} ms)" for name, each in baselines.items() if each]
+    print(f"  {what:12}{ours * 1000:7.0f} ms   {'   '.join(against)}", flush=True)
+
+
+async def saves(folder: Path) -> None:
+    """Warm save to squiggle: times as fast as `python model.py`, and as a cold script on the meta device."""
+    for subject in chosen():
+        path = written(folder / "model.py", subject.broken(3))
+        script = (
+            statistics.median(seconds(sys.executable, path, says="RuntimeError") for _ in range(3))
+            if subject.fits
+            else None
+        )
+        meta = seconds(*ON_META, path, says="RuntimeError")
+        times = []
+        async with editing(path) as editor:
+            for size in range(1001, 1010):
+                times.append(await editor.save(subject.broken(size), f"expects {size} "))
+                await editor.rest(WARMING_SECONDS if len(times) == 1 else 1)
+        compare(subject.name, statistics.median(times[2:]), script=script, meta=meta)
+
+
+async def onnx(folder: Path) -> None:
+    """Warm ONNX verdict: times as fast as a cold `torch.onnx.export`."""
+    for subject in chosen():
+        path = written(folder / "model.py", subject.text)
+        export = seconds(*EXPORT, path) if subject.fits else None
+        times = []
+        async with editing(path, targets=["onnx"], timeout=900) as editor:
+            for op in ["cummax", "cummin"] * 2 if subject.fits else ["cummax", "cummin"]:
+                times.append(await editor.save(subject.ending_in(f"{op}(-1)[0]"), f"`{op}`"))
+                await editor.rest(WARMING_SECONDS if len(times) == 1 else 2)
+        compare(subject.name, statistics.median(times[1:]), export=export)
+
+
+async def cold(folder: Path) -> None:
+    """Cold shape check of one small file: times as long as `python model.py`."""
+    written(folder / "pyproject.toml", SHAPES_ONLY)
+    path = written(folder / "model.py", CNN.text)
+    pairs = [
+        (seconds(*FOREWARN, "check", path, says="1 model checked"), seconds(sys.executable, path)) for _ in range(5)
+    ]
+    ours, script = map(statistics.median, zip(*pairs, strict=True))
+    print(f"  {ours * 1000:.0f} ms against {script * 1000:.0f} ms: {ours / script:.2f}×")
+
+
+async def memory(folder: Path) -> None:
+    """Peak resident memory of all processes together, on 70 billion parameters."""
+    path = written(folder / "model.py", LLAMA_70B.ending_in("cummax(-1)[0]"))
+    for targets, says in (([], "No findings"), (["onnx-legacy"], "`cummax`"), (["onnx"], "`cummax`")):
+        written(folder / "pyproject.toml", f"[tool.forewarn]\ntargets = {targets}\ntimeout = 900\n")
+        spent = cost(*FOREWARN, "check", path, says=says)
+        print(f"  {''.join(targets) or 'shapes':12}{spent.megabytes:7.0f} MB in {spent.seconds:.1f} s", flush=True)
+
+
+async def many(folder: Path) -> None:
+    """Shape check of 200 files: times as fast as running each, one after another. Ten of those runs are timed."""
+    written(folder / "pyproject.toml", SHAPES_ONLY)
+    paths = [written(folder / f"model{at}.py", CNN.text.replace("128", str(100 + at))) for at in range(200)]
+    each = statistics.mean(seconds(sys.executable, path) for path in paths[::20])
+    compare("200 files", seconds(*FOREWARN, "check", folder, says="200 models checked"), scripts=each * len(paths))
+
+
+async def requests(folder: Path) -> None:
+    """The 95th percentile of an answer's time, while a check runs."""
+    whole = types.Range(types.Position(0, 0), types.Position(99, 0))
+    line = next(at for at, text in enumerate(RESNET.text.splitlines()) if "return self.head" in text)
+    async with editing(written(folder / "model.py", "")) as editor:
+        asks = {
+            types.TEXT_DOCUMENT_HOVER: types.HoverParams(editor.document, types.Position(line, 22)),
+            types.TEXT_DOCUMENT_INLAY_HINT: types.InlayHintParams(editor.document, whole),
+            types.TEXT_DOCUMENT_CODE_ACTION: types.CodeActionParams(
+                editor.document, whole, types.CodeActionContext([])
+            ),
+        }
+        times: dict[str, list[float]] = {method: [] for method in asks}
+        for size in range(1001, 1009):
+            saving = asyncio.create_task(editor.save(RESNET.broken(size), f"expects {size} "))
+            while not (saving.done() and editor.idle.is_set()):
+                for method, params in asks.items():
+                    await asyncio.sleep(0.01)
+                    start = time.perf_counter()
+                    await editor.protocol.send_request_async(method, params)
+                    times[method] += [time.perf_counter() - start] if size > 1001 else []
+    for method, each in times.items():
+        print(f"  {method:26}{statistics.quantiles(each, n=20)[-1] * 1000:5.1f} ms, of {len(each)}")
+
+
+async def scale(folder: Path) -> None:
+    """Ten times the lines, layers or files: times the time and the memory of a cold shape check."""
+    helper = "def helper{at}(x):\n    y = torch.relu(x) + {at}\n    return y * 2\n\n\n"
+    projects = {
+        "lines": lambda times: {"model": CNN.text + "".join(helper.format(at=at) for at in range(200 * times))},
+        "layers": lambda times: {"model": GPT2.text.replace("768, 12, 12", f"768, 12, {50 * times}")},
+        "files": lambda times: {f"model{at}": CNN.text for at in range(20 * times)},
+    }
+    written(folder / "pyproject.toml", SHAPES_ONLY)
+    for name, make in projects.items():
+        costs = []
+        for times in (1, 10):
+            paths = [written(folder / f"{name}{times}/{stem}.py", text) for stem, text in make(times).items()]
+            costs.append(cost(*FOREWARN, "check", paths[0].parent, says=", 0 not checked"))
+        few, more = costs
+        print(f"  {name:12}{more.seconds / few.seconds:5.1f}× time  {more.megabytes / few.megabytes:5.1f}× memory")
+
+
+async def plain(folder: Path) -> None:
+    """A folder of 200 files with no torch code."""
+    for at in range(200):
+        written(folder / f"tool{at}.py", "import json\n\n\nclass Tool:\n    def run(self):\n        return json\n")
+    spent = cost(*FOREWARN, "check", folder, says="No findings in 200 files")
+    print(f"  {spent.seconds * 1000:.0f} ms, and {spent.processes} processes started")
+
+
+async def endurance(folder: Path) -> None:
+    """Memory and open files of all processes, over 1,000 saves."""
+    async with editing(written(folder / "model.py", "")) as editor:
+        for turn in range(1, 1001):
+            await editor.save(CNN.broken(1000 + turn), f"expects {1000 + turn} ", after=0)
+            if turn in (100, 500, 1000):
+                await editor.rest(3)
+                family = [editor.process, *editor.process.children(recursive=True)]
+                files = sum(each.num_fds() for each in family)
+                print(
+                    f"  after {turn:4}: {megabytes(editor.process):.0f} MB, {files} files, {len(family)} processes",
+                    flush=True,
+                )
+
+
+MEASURES = [saves, onnx, cold, memory, many, requests, scale, plain, endurance]
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - {each.__name__ for each in MEASURES} - {each.name for each in ALL}:
+        sys.exit(f"No such measure or model: {', '.join(sorted(unknown))}")
+    for measure in [each for each in MEASURES if each.__name__ in sys.argv] or MEASURES:
+        print(measure.__doc__, flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            asyncio.run(measure(Path(scratch)))
