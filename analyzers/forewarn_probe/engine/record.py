@@ -13,13 +13,15 @@ from torch.overrides import TorchFunctionMode
 
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import edges, graph
+from forewarn_probe.engine.hollow.trees import ATOMS
+from forewarn_probe.engine.hollow.trees import leaves as leaves
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
 
 _MARK = "_forewarn"
 _MOST_EDITS = 2000
 _SET_ITEM = Tensor.__setitem__
-_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
+_LAZY = nn.parameter.UninitializedTensorMixin
 
 running: list[nn.Module] = []
 """The modules whose call is under way, outermost first."""
@@ -66,7 +68,7 @@ class Op:
         return next((self.kwargs[name] for name in names if name in self.kwargs), default)
 
     def operands(self) -> list[Value]:
-        return list(leaves([self.args, self.kwargs], Value))
+        return leaves([self.args, self.kwargs] if self.kwargs else self.args, Value)
 
 
 class Edit:
@@ -89,14 +91,6 @@ def history(values: Iterable[Value], stop: Callable[[Op], bool] = lambda op: Fal
             pending.extend(() if stop(op) else op.operands())
 
 
-def leaves(tree: object, kind: type[Any]) -> Iterator[Any]:
-    if isinstance(tree, kind):
-        yield tree
-    elif isinstance(tree, (list, tuple, dict)):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(item, kind)
-
-
 def value_of(tensor: Tensor) -> Value:
     value: Value | None = tensor.__dict__.get(_MARK)
     if value is None or value.dtype != tensor.dtype or (not tensor.is_nested and value.shape != tensor.shape):
@@ -105,6 +99,8 @@ def value_of(tensor: Tensor) -> Value:
 
 
 def summary(argument: Any) -> Any:
+    if type(argument) in ATOMS:
+        return argument
     if isinstance(argument, Tensor):
         return argument if isinstance(argument, _LAZY) else value_of(argument)
     return [summary(item) for item in argument] if isinstance(argument, (list, tuple)) else argument

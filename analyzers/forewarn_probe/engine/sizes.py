@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torch import nn
 
@@ -20,6 +21,7 @@ _WEIGHTED = ("linear", "bilinear", "conv", "embedding", "lstm", "gru", "rnn_")
 _CHECKING = (*_WEIGHTED, "batch_norm", "group_norm", "layer_norm", "instance_norm", "rms_norm", "prelu", "multi_head")
 # A residual network has exponentially many paths back to its input.
 _MOST_FORKS = 200
+_MOST_WITNESSES = 6
 
 
 def follow(value: Value, axis: int, root: nn.Module | None = None) -> Size:
@@ -55,14 +57,13 @@ class _Tracer:
     def follow(self, value: Value, axis: int) -> Size:
         witnesses: list[Size] = []
         while True:
-            witnesses += self.witnesses(value, axis)[: 6 - len(witnesses)]
+            witnesses += itertools.islice(self.witnesses(value, axis), _MOST_WITNESSES - len(witnesses))
             step = self.step(value, axis)
             if isinstance(step, Size):
                 return dataclasses.replace(step, witnesses=[*witnesses, *step.witnesses])
             value, axis = step
 
-    def witnesses(self, value: Value, axis: int) -> list[Size]:
-        found = []
+    def witnesses(self, value: Value, axis: int) -> Iterator[Size]:
         for op in value.accepted:
             port = layers.intake(op.module, len(value.shape))
             if (
@@ -71,8 +72,7 @@ class _Tracer:
                 and op.name.startswith(_CHECKING)
                 and (port.axis, port.size) == (axis, value.shape[axis])
             ):
-                found.append(setting(op.module, port.parameter, port.size, self.root))
-        return found
+                yield setting(op.module, port.parameter, port.size, self.root)
 
     def step(self, value: Value, axis: int) -> Size | tuple[Value, int]:
         size, op = value.shape[axis], value.op

@@ -1,4 +1,4 @@
-"""Arguments and results, which nest in lists and tuples."""
+"""Arguments and results, which nest in lists, tuples and dictionaries."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 T = TypeVar("T")
-_ATOMS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
+ATOMS = {int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format}
 
 
 def walk(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -20,15 +20,15 @@ def leaves(value: Any, kind: type[T]) -> list[T]:
     if isinstance(value, kind):
         return [value]
     found: list[T] = []
-    if isinstance(value, (list, tuple)):
-        for item in value:
+    if isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
             if type(item) is kind:
                 found.append(item)
-            elif type(item) in _ATOMS:  # `isinstance` is slow to say that something is no tensor.
+            elif type(item) in ATOMS:  # `isinstance` is slow to say that something is no tensor.
                 continue
             elif isinstance(item, kind):
                 found.append(item)
-            elif isinstance(item, (list, tuple)):
+            elif isinstance(item, (list, tuple, dict)):
                 found += leaves(item, kind)
     return found
 
