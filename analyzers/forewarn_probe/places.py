@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
+from forewarn_probe.positions import position_of, qualified_name
 from forewarn_probe.protocol import Frame, Span
 
 user_files: set[str] = set()
@@ -29,20 +30,12 @@ class Place(NamedTuple):
         return cls(frame.f_code, frame.f_lasti, frame.f_lineno)
 
     def span(self) -> Span:
-        if sys.version_info >= (3, 11):
-            line, end_line, column, end_column = _positions(self.code, self.code.co_filename)[self.instruction // 2]
-            if line:
-                return Span(self.code.co_filename, line, column, end_line, end_column)
-        return Span(self.code.co_filename, self.line)
+        line, end_line, column, end_column = position_of(self.code, self.instruction)
+        path = self.code.co_filename
+        return Span(path, line, column, end_line, end_column) if line else Span(path, self.line)
 
     def frame(self, numbers: dict[str, int] | None = None) -> Frame:
-        return Frame(self.span(), getattr(self.code, "co_qualname", self.code.co_name), numbers or {})
-
-
-@functools.lru_cache(maxsize=1024)
-def _positions(code: CodeType, _path: str) -> list[tuple[int | None, ...]]:
-    # Code objects from two files can compare equal, so the path is part of the key.
-    return list(code.co_positions())
+        return Frame(self.span(), qualified_name(self.code), numbers or {})
 
 
 def user_frames() -> Iterator[FrameType]:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from forewarn.project import ipynb
 from forewarn.project.files import Files, Unreadable
-from forewarn.project.notebooks import join_cells, parsed
+from forewarn.project.notebooks import join_cells
+from forewarn.project.parsing import parsed
 from forewarn.project.source import Source, split_lines
 from forewarn.report import Edit, Position, Range
 from forewarn.rules.not_checked import cells_left_out

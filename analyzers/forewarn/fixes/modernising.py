@@ -9,7 +9,7 @@ from forewarn.history.edits import Rewriting, rewriting
 from forewarn.history.faults import use_behind
 from forewarn.history.review import Review
 from forewarn.history.uses import Use, uses_in
-from forewarn.project.notebooks import parsed
+from forewarn.project.parsing import is_no_newer
 from forewarn.project.source import Source
 from forewarn.report import Fix
 from forewarn_probe.protocol import Fault, Span
@@ -82,4 +82,4 @@ def _is_old(fault: Fault, texts: dict[Path, str], review: Review) -> bool:
 
 def _are_gone(batch: _Batch, source: Source, text: str) -> bool:
     own = sum(use.source.path == source.path for use in batch)
-    return parsed(text) is not None and len(uses_in(Source(source.path, text))) <= len(uses_in(source)) - own
+    return is_no_newer(text, source.text) and len(uses_in(Source(source.path, text))) <= len(uses_in(source)) - own

@@ -10,7 +10,7 @@ from forewarn.history.guards import is_guarded
 from forewarn.history.names import Names
 from forewarn.history.table import BY_NAME, CHANGES, METHODS, Change
 from forewarn.history.tensors import is_tensor
-from forewarn.project.notebooks import parsed
+from forewarn.project.parsing import parsed
 from forewarn.project.source import Source
 from forewarn.report import Range
 from forewarn_probe.protocol import Span

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from forewarn.project.notebooks import parsed
+from forewarn.project.parsing import parsed
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 

@@ -1,15 +1,14 @@
 """A notebook's code cells as one Python script, in which each line and column of a cell keeps its place."""
 
-import ast
 import bisect
 import functools
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from forewarn.project.magics import without_magics
+from forewarn.project.parsing import parse, parsed
 from forewarn.report import Position, Range
 from forewarn_probe.protocol import Doubt
 
@@ -65,7 +64,7 @@ def _python_in(cell: str) -> tuple[str, int]:
         return _comments(lines, mark) if _SIGN_OF_A_MODEL.search(cell) else "\n" * len(lines), len(lines)
     code = cell if parsed(cell) else without_magics(cell)
     try:
-        _parse(code)
+        parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         why = (error.msg if isinstance(error, SyntaxError) else "it cannot be parsed").replace("|", "¦")
         line = min(getattr(error, "lineno", None) or 1, len(lines))
@@ -77,15 +76,3 @@ def _python_in(cell: str) -> tuple[str, int]:
 def _comments(lines: list[str], mark: str, marked: int = 1) -> str:
     text = "".join(f"#|{mark * (number == marked)} {line}\n" for number, line in enumerate(lines, 1))
     return text.replace("\0", " ").encode(errors="replace").decode()
-
-
-def parsed(code: str) -> ast.Module | None:
-    try:
-        return _parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _parse(code: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(code)

@@ -16,6 +16,7 @@ from forewarn_probe.engine import calls, faults
 from forewarn_probe.engine.record import running
 from forewarn_probe.loader.scope import UNBOUND, Namespace, Scope, View
 from forewarn_probe.places import span_of
+from forewarn_probe.positions import compile_tree
 from forewarn_probe.protocol import Doubt, Span
 
 FORWARD = "__forewarn_forward__"
@@ -126,11 +127,11 @@ class Step:
 
     def run_code(self, node: ast.stmt, flags: int = 0) -> None:
         module = ast.Module([node], [])
-        code = compile(module, self.scope.path, "exec", self.scope.flags | flags, dont_inherit=True)
+        code = compile_tree(module, self.scope.path, self.scope.flags | flags)
         exec(code, self.scope.globals, self.namespace)
 
     def evaluate(self, node: ast.expr) -> Any:
-        code = compile(ast.Expression(node), self.scope.path, "eval", self.scope.flags, dont_inherit=True)
+        code = compile_tree(ast.Expression(node), self.scope.path, self.scope.flags)
         with self.scope.running(self.namespace):
             return eval(code, self.scope.globals, self.namespace)
 

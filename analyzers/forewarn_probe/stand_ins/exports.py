@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -33,8 +34,15 @@ class Exported:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._model(*args, **kwargs)
 
+    def run_decompositions(self, decomp_table: Any = None, **_: Any) -> Exported:
+        """A backend that takes the result is given whatever these leave."""
+        if self.wish is None:
+            return self
+        tables = [*self.wish.options.get("decompositions", ()), decomp_table]
+        return Exported(self._model, replace(self.wish, options={**self.wish.options, "decompositions": tables}))
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("module", "eval", "run_decompositions"):
+        if name in ("module", "eval"):
             return lambda *_, **__: self
         raise Unavailable(Doubt("export", name))
 

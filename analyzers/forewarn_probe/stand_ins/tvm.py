@@ -23,15 +23,6 @@ def _from_exported_program(exported_program: Any, **options: Any) -> Any:
     return exported_program
 
 
-def _run_decompositions(self: exports.Exported, decomp_table: Any = None, **_: Any) -> exports.Exported:
-    """TVM is given whatever these leave."""
-    result = exports.Exported(self._model)
-    if wish := self.wish:
-        tables = [*wish.options.get("decompositions", ()), decomp_table]
-        result.wish = replace(wish, options={**wish.options, "decompositions": tables})
-    return result
-
-
 def _from_fx(model: Any, *_: Any, **__: Any) -> NoReturn:
     """This importer is not asked, and the model's status says so. A traced module keeps its class's name."""
     for kind in layers.user_classes:
@@ -47,7 +38,6 @@ def _build(*_: Any, **__: Any) -> NoReturn:
 def install() -> None:
     exports.EXAMPLE_CALLS[f"{_FRONT_END}.from_exported_program"] = _from_exported_program
     exports.EXAMPLE_CALLS[f"{_FRONT_END}.from_fx"] = _from_fx
-    exports.Exported.run_decompositions = _run_decompositions  # type: ignore[attr-defined]
     for name in ("tvm.build", "tvm.compile", "tvm.relax.build"):
         packages.replace(name, _build)
     capture_sizes.note_declarations()

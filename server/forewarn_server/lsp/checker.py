@@ -12,7 +12,7 @@ from forewarn.errors import Cancelled, ForewarnError
 from forewarn.ide.stages import with_targets_of
 from forewarn.outcome import Outcome
 from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
-from forewarn.project.notebooks import parsed
+from forewarn.project.parsing import parsed
 from forewarn.session import Session, read_ahead
 from forewarn_server.lsp.activity import Activity
 from forewarn_server.lsp.documents import Document

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from forewarn_probe.engine.cuda.audience import for_user
+from forewarn_probe.engine.hollow import internals
 
 _PROPERTIES = SimpleNamespace(
     name="GPU",
@@ -66,6 +67,7 @@ class CUDAGraph(_Scope):
 
 
 def install() -> None:
+    internals.pass_for_torchs_own(Event, Stream)
     acted: dict[str, Any] = {
         **dict.fromkeys(_COMMANDS, _always(None)),
         **dict.fromkeys(_ZEROS, _always(0)),

@@ -105,3 +105,11 @@ def dispatches_itself(kind: Any) -> bool:
 def without_dynamo(mode: Any, handler: Callable[..., Any]) -> None:
     """Set a mode's handler. In the class body torch would wrap it, and the first op would import Dynamo."""
     mode.__torch_dispatch__ = handler
+
+
+def pass_for_torchs_own(event: type, stream: type) -> None:
+    """Before torch 2.6, Dynamo cannot be imported unless a device's classes derive from its abstract ones."""
+    bases = sys.modules.get("torch._streambase")
+    if bases and hasattr(bases._EventBase, "register"):
+        bases._EventBase.register(event)
+        bases._StreamBase.register(stream)
