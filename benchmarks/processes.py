@@ -34,14 +34,14 @@ def seconds(*command: str | Path, says: str = "") -> float:
     return taken
 
 
-def cost(*command: str | Path, says: str) -> Cost:
+def cost(*command: str | Path, says: str, pause: float = 0.1) -> Cost:
     start, peak, seen = time.perf_counter(), 0.0, set()
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, megabytes(process))
                 seen |= {each.pid for each in process.children(recursive=True)}
-            time.sleep(0.1)
+            time.sleep(pause)
         output = process.stdout.read()
     assert says in output, output
     return Cost(time.perf_counter() - start, peak, len(seen))

@@ -98,6 +98,7 @@ class Roster:
                 span = each.span or each.doubt.span
                 where = self.source.range_of(span) if span and Path(span.path) == path else _START
                 what = "This example was not checked" if each.span else "This file was not wholly checked"
+                what = "This load was not checked" if each.doubt.kind.startswith("weights-") else what
                 yield not_checked.check(what, each.doubt, path, where, self.files)
 
     def examples(self) -> Iterator[Example]:

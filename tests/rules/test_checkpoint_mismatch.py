@@ -109,8 +109,48 @@ FAULTY = {
     "a model for its weights": (
         "net.load_state_dict(Net())",
         "`net` needs a dictionary of weights but gets a `Net`",
+        "Pass its `state_dict()`",
+    ),
+    "a path for its weights": (
+        "net.load_state_dict('net.pt')",
+        "`net` needs a dictionary of weights but gets a `str`",
+        "Read the file with `torch.load`",
+    ),
+    "keys cut short": (
+        "net.head.load_state_dict({k[2:]: v for k, v in net.head.state_dict().items()})",
+        "No key of the weights fits `net.head`: it wants `weight` and `bias`, but gets `ight` and `as`",
         None,
     ),
+    "a path that is worked out": (
+        """
+        import glob, os
+        Net(classes=5).load_state_dict(torch.load(glob.glob(os.path.join(os.path.dirname(__file__), "mes *", "*"))[0]))
+        """,
+        "`head.weight` is [3, 8] in the weights but [5, 8] in `Net(classes=5)` (2 shapes differ)",
+        "Change `classes` from 5 to 3",
+    ),
+    "load_model": (
+        "load_model(Net(classes=5), 'net.safetensors')",
+        "`head.weight` is [3, 8] in the weights but [5, 8] in the model (2 shapes differ)",
+        "Change `classes` from 5 to 3",
+    ),
+    **{
+        f"a loader of a plain class: {use}": (
+            f"""
+            class Agent:
+                def __init__(self, path=None):
+                    self.q = Net(classes=5)
+                    if path:
+                        self.load(path)
+                def load(self, path):
+                    self.q.load_state_dict(torch.load(path))
+            {use}
+            """,
+            "`head.weight` is [3, 8] in the weights but [5, 8] in `self.q` (2 shapes differ)",
+            "Change `classes` from 5 to 3",
+        )
+        for use in ("agent = Agent('net.pt')", "agent = Agent(); agent.load('net.pt')")
+    },
 }
 
 INNOCENT = {
@@ -163,6 +203,25 @@ INNOCENT = {
         except RuntimeError:
             nn.DataParallel(net).load_state_dict(torch.load("parallel.pt"))
     """,
+    "an entry that may be absent": """
+        saved = torch.load("net.pt")
+        try:
+            weights = saved["model"]
+        except KeyError:
+            weights = saved
+        net.load_state_dict(weights)
+    """,
+    "saved over it by a callback": """
+        class Stopper:
+            def __call__(self, model):
+                torch.save(model.state_dict(), "net.pt")
+        wide, stop = Net(20), Stopper()
+        for epoch in range(2):
+            wide(torch.rand(2, 4)).sum().backward()
+            if epoch == 1:
+                stop(wide)
+        wide.load_state_dict(torch.load("net.pt"))
+    """,
     "saved over an older file": """
         wide = Net(20)
         torch.save(wide.state_dict(), "net.pt")
@@ -197,6 +256,8 @@ def saved(project):
     weights = model.state_dict()
     with contextlib.chdir(project.folder):
         torch.save(weights, "net.pt")
+        os.mkdir("mes modèles")
+        torch.save(weights, "mes modèles/été 1.pt")
         torch.save(weights, "old.pt", _use_new_zipfile_serialization=False)
         torch.save(nn.DataParallel(model).state_dict(), "parallel.pt")
         run = {"model": weights, "epoch": 3, "args": {"classes": 3}, "flags": argparse.Namespace(width=8)}
@@ -233,7 +294,7 @@ def test_weights_that_torch_refuses(saved, name):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", INNOCENT)
 def test_weights_that_torch_takes(saved, name):
-    left_out = name in ("under a flag that is off", "saved over it by training")
+    left_out = name in ("under a flag that is off", "saved over it by training", "saved over it by a callback")
     assert [each.code for each in findings(saved, INNOCENT[name])] == ["not-checked"] * left_out
     run(saved)
 

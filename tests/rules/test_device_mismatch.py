@@ -26,7 +26,7 @@ def program(forward="return self.fc(x)", init="", script=CALL):
 
 def findings(project, text):
     path = project.write("model.py", text)
-    report = project.outcome(targets=[]).files[0]
+    report = project.outcome(targets=[], ignore=["deprecated-api"]).files[0]
     assert {model.status for model in report.models} == {"checked"}
     lines = path.read_text().split("\n")
 
@@ -38,6 +38,9 @@ def findings(project, text):
 
 LOADER = "loader = torch.utils.data.DataLoader([(torch.rand(4), 1)] * 4, batch_size=2)\nmodel = Net().to(device)\n"
 PACK = "nn.utils.rnn.pack_padded_sequence"
+CAUSAL = "nn.Transformer.generate_square_subsequent_mask"
+ATTEND = "self.attend = nn.MultiheadAttention(4, 2)"
+OUTPUT = "model = Net().to(device)\nout = model(torch.rand(2, 4, device=device))\n"
 # The program, the code under the squiggle, and the text of the first fix.
 FAULTY = {
     "arange": (program("return self.fc(x) + torch.arange(4)"), "self.fc(x) + torch.arange(4)", "4, device=x.device"),
@@ -98,6 +101,34 @@ FAULTY = {
         "x * w",
         "w.to(x.device)",
     ),
+    "two states": (
+        program(
+            "h = torch.zeros(1, 3)\nc = torch.ones(1, 3)\nreturn self.rnn(x, (h, c))[0]", "self.rnn = nn.LSTM(4, 3)"
+        ),
+        "self.rnn(x, (h, c))",
+        "3, device=x.device",
+    ),
+    "causal mask": (
+        program(f"mask = {CAUSAL}(2)\nreturn self.attend(x, x, x, attn_mask=mask)", ATTEND),
+        "self.attend(x, x, x, attn_mask=mask)",
+        "2, device=x.device",
+    ),
+    "parameters in a list": (
+        program("return x * self.all[0]", "self.all = [nn.Parameter(torch.ones(4))]"),
+        "x * self.all[0]",
+        "nn.ParameterList([nn.Parameter(torch.ones(4))])",
+    ),
+    "class weights": (
+        program(script=f"loss = nn.NLLLoss(torch.ones(4))\n{OUTPUT}loss(out, out.argmax(1))"),
+        "loss(out, out.argmax(1))",
+        "nn.NLLLoss(torch.ones(4)).to(device)",
+    ),
+    "second model": (program(script=f"{OUTPUT}critic = Net()\ncritic(out)"), "self.fc(x)", "Net().to(device)"),
+    "fetched": (
+        program(script=f"{OUTPUT}y = torch.ones(2, 4).cuda()\nseen = out.cpu()\nright = (seen == y).sum()"),
+        "seen == y",
+        "seen.to(device)",
+    ),
     "inferred input": (
         program("return self.fc(x) + torch.ones(4)", script="model = Net().to('mps')"),
         "self.fc(x) + torch.ones(4)",
@@ -145,6 +176,20 @@ INNOCENT = {
     "wrapper moves the input": program(
         script="nn.parallel.DistributedDataParallel(Net().cuda(), device_ids=[0])(torch.rand(2, 4))"
     ),
+    "causal mask that attention drops": program(
+        f"return self.encode(x[:, None], {CAUSAL}(2))",
+        "self.encode = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4), 1)",
+    ),
+    "default type": program(
+        "return x + torch.Tensor([1, 2, 3, 4])",
+        script=f"torch.set_default_tensor_type('torch.cuda.FloatTensor')\n{CALL}",
+    ),
+    "second model moved in a loop": program(
+        script=f"{OUTPUT}critic = Net()\nfor each in (critic, model):\n    each.cuda()\ncritic(out)"
+    ),
+    "assigned weights": program(
+        script=f"{OUTPUT}critic = Net()\ncritic.load_state_dict(torch.load('absent.pt'), assign=True)\ncritic(out)"
+    ),
     "handled": program("try:\n    return x.numpy()\nexcept TypeError:\n    return x.cpu().numpy()"),
 }
 
@@ -160,6 +205,17 @@ def test_a_misplaced_tensor_is_reported_with_a_tried_fix(project, name):
 @pytest.mark.parametrize("name", INNOCENT)
 def test_what_a_gpu_may_accept_is_left_alone(project, name):
     assert findings(project, INNOCENT[name]) == []
+
+
+def test_a_library_may_move_what_it_has_asked_about(project):
+    # Compiled under another name, as an installed package's code is.
+    library = """
+def add(x, y):
+    y = y.to(x.device) if y.device != x.device else y
+    return x + y, (x.cpu() if x.is_cuda else x).numpy()
+"""
+    init = f"self.library = {{'__name__': 'library'}}\nexec(compile({library!r}, 'library.py', 'exec'), self.library)"
+    assert findings(project, program("return self.library['add'](x, torch.ones(4))[0]", init)) == []
 
 
 def test_one_save_shows_each_tensor_once_and_the_shape_fault_behind_them(project):

@@ -7,14 +7,15 @@ import libcst as cst
 import libcst.matchers as m
 
 from forewarn.examples.outline import outline_of
+from forewarn.fixes.editing import compatible
 from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.source import Source
-from forewarn.report import Range
-from forewarn.rules.device_mismatch import operand
+from forewarn.report import Edit, Fix, Range
+from forewarn.rules.device_mismatch import function_at, operand
 from forewarn.rules.spot import Spot
 from forewarn.rules.wording import quote
-from forewarn_probe.protocol import Clash, Span
+from forewarn_probe.protocol import Clash, Frame, Span
 
 _CAUSES = {
     "made": "it is made on the CPU here",
@@ -35,7 +36,11 @@ def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
         yield Proposal(0.5, at_span(origin, _CAUSES[details["source"]], spot.files))
     if details["source"] == "layer":
         for span in [frame.span for frame in spot.layer.built] if spot.layer else [origin]:
-            yield from _registering_layers(spot.files[span.path], span)
+            yield from _registering(spot.files[span.path], span, "Module")
+        yield from _moving_layer(origin, details["moved"], spot)
+        return
+    if details["is_parameter"] and origin:
+        yield from _registering(spot.files[origin.path], origin, "Parameter")
         return
     for span in dict.fromkeys([*clash.operands[0].made, *filter(None, [origin])]):
         yield from _registering_buffer(spot.files[span.path], span)
@@ -60,7 +65,7 @@ def _within(source: Source, span: Span) -> tuple[Range, cst.FunctionDef | cst.Mo
     return where, source.enclosing(where, cst.FunctionDef) or source.tree
 
 
-def _registering_layers(source: Source, span: Span) -> Iterator[Proposal]:
+def _registering(source: Source, span: Span, held_kind: str) -> Iterator[Proposal]:
     where, function = _within(source, span)
     statement = source.enclosing(where, cst.SimpleStatementLine)
     prefixes = {"torch.nn": "", "torch": ".nn"}
@@ -78,8 +83,8 @@ def _registering_layers(source: Source, span: Span) -> Iterator[Proposal]:
             continue
         if isinstance(held, cst.List | cst.ListComp | cst.Tuple | cst.Dict | cst.DictComp):
             plain = "dict" if isinstance(held, cst.Dict | cst.DictComp) else "list"
-            kind = f"{nn}.Module{plain.title()}"
-            here = cause(source.path, source.ranges[each.value], f"a plain {plain} hides its layers from `.to()`")
+            kind = f"{nn}.{held_kind}{plain.title()}"
+            here = cause(source.path, source.ranges[each.value], f"a plain {plain} hides what it holds from `.to()`")
             inner = f"[{value}]" if isinstance(each.value, cst.Tuple) else value
             # Not safe: the layers join the state dict, so earlier checkpoints no longer fit.
             yield Proposal(4.0, here, f"Use {quote(kind)}", [replacing(source, each.value, f"{kind}({inner})")], "own")
@@ -114,22 +119,41 @@ def _keeping_result(source: Source, span: Span) -> Iterator[Proposal]:
             yield Proposal(5.0, here, f"Assign the result to {quote(name)}", [edit], "keep", True)
 
 
+def _moving_layer(built: Span, moved: Span | None, spot: Spot) -> Iterator[Proposal]:
+    source = spot.files[built.path]
+    call, move = source.enclosing(source.range_of(built), cst.Call), _models_move(moved, spot)
+    if call and move and function_at(built, spot) not in ("__init__", "forward"):
+        here = at_span(built, _CAUSES["layer"], spot.files)
+        yield Proposal(3.0, here, f"Add {quote('.' + move)}", appending(source, call, move), "move")
+
+
 def _making_there(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    origin, source = clash.details["origin"], spot.source
-    if clash.details["source"] != "made" or origin.path != spot.stack[0].span.path:
+    """The call passes only once all that it gets is there, such as both states of an LSTM."""
+    source, function = spot.source, _within(spot.source, spot.stack[0].span)[1]
+    calls = []
+    for span in clash.details["made"]:
+        if span.path != spot.stack[0].span.path:
+            return
+        where, scope = _within(source, span)
+        call = source.enclosing(where, cst.Call)
+        if scope is not function or call is None or not call.args or source.ranges[call] != where:
+            return
+        calls.append(call)
+    if not calls or any(source.code(call.func).endswith(("Tensor", "from_numpy")) for call in calls):
         return
-    where, function = _within(source, origin)
-    call = source.enclosing(where, cst.Call)
-    if function is not _within(source, spot.stack[0].span)[1] or call is None or not call.args:
-        return
-    if source.ranges[call] != where or source.code(call.func).endswith(("Tensor", "from_numpy")):
-        return
+    here = at_span(clash.details["made"][0], _CAUSES["made"], spot.files)
     for name in clash.details["on_gpu"][:2]:
-        option, last = f"device={name}.device", call.args[-1].value
-        text = source.code(call)[:-1].rstrip()
-        inline = replacing(source, call, f"{text.removesuffix(',')}, {option})")
-        edit = inline if last.lpar else replacing(source, last, f"{source.code(last)}, {option}")
-        yield Proposal(3.0, at_span(origin, _CAUSES["made"], spot.files), f"Add {quote(option)}", [edit], "move", True)
+        option = f"device={name}.device"
+        edits = [_with_option(source, call, option) for call in calls]
+        if compatible([Fix("", False, False, edits)]):
+            yield Proposal(3.0, here, f"Add {quote(option)}", edits, "move", True)
+
+
+def _with_option(source: Source, call: cst.Call, option: str) -> Edit:
+    last = call.args[-1].value
+    if last.lpar:
+        return replacing(source, call, f"{source.code(call)[:-1].rstrip().removesuffix(',')}, {option})")
+    return replacing(source, last, f"{source.code(last)}, {option}")
 
 
 def _moving(clash: Clash, spot: Spot) -> Iterator[Proposal]:
@@ -141,6 +165,9 @@ def _moving(clash: Clash, spot: Spot) -> Iterator[Proposal]:
         outer = Spot(spot.files, spot.stack[-1:])
         given = [operand(clash, spot)] if len(spot.stack) == 1 and spot.layer is None else outer.operands()
         options = [*((outer, each, move) for each in given), *options]
+        if details["source"] == "made":
+            start = Spot(spot.files, [Frame(origin, "")])
+            options.append((start, start.node, move))
     for at, node, call in options:
         if node is not None and not isinstance(node, cst.BaseNumber):
             used = cause(at.source.path, at.source.ranges[node], "this is on the CPU")

@@ -25,13 +25,16 @@ _MOST_READINGS = 3
 def proposals(facts: dict[str, Any], spot: Spot) -> Iterator[Proposal]:
     if "absent" in facts and isinstance(spot.node, cst.Subscript):
         yield from _other_entry(facts["absent"], facts["held"], spot.node, spot)
+    call = spot.node if isinstance(spot.node, cst.Call) and (spot.callee or "").endswith("load_state_dict") else None
+    weights = argument(call, "state_dict", 0) if call else None
+    if weights and "given" in facts:
+        yield _its_weights(facts["given"], weights, spot)
     if "shapes" not in facts:
         return
-    call = spot.node if isinstance(spot.node, cst.Call) and (spot.callee or "").endswith("load_state_dict") else None
-    if call and (weights := argument(call, "state_dict", 0)):
+    if weights:
         yield from _other_keys(facts, weights, spot)
     yield from _resized(facts["sizes"], spot.files)
-    if facts["layer"] and not facts["inside"]:
+    if facts["layer"] and not (facts["inside"] or facts["foreign"]):
         yield Proposal(-2.0, layout.at_span(facts["layer"], f"{quote(facts['missing'][0])} is made here", spot.files))
     if facts["built"]:
         yield Proposal(-1.0, layout.at_span(facts["built"], "the model is built here", spot.files))
@@ -39,6 +42,15 @@ def proposals(facts: dict[str, Any], spot: Spot) -> Iterator[Proposal]:
 
 def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def _its_weights(kind: str, given: cst.BaseExpression, spot: Spot) -> Proposal:
+    source = spot.source
+    here = cause(source.path, source.ranges[given], f"this is a {quote(kind)}")
+    if kind in ("str", "PosixPath", "WindowsPath"):
+        edit = replacing(source, given, f"torch.load({source.code(given)})")
+        return Proposal(3.0, here, "Read the file with `torch.load`", [edit])
+    return Proposal(3.0, here, "Pass its `state_dict()`", appending(source, given, "state_dict()"))
 
 
 def _other_entry(absent: str, held: list[str], node: cst.Subscript, spot: Spot) -> Iterator[Proposal]:

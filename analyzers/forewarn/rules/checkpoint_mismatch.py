@@ -53,7 +53,7 @@ def _model(spot: Spot) -> str:
     function = spot.node.func if isinstance(spot.node, cst.Call) else None
     is_method = isinstance(function, cst.Attribute) and function.attr.value == "load_state_dict"
     name = spot.short(function.value) if is_method and isinstance(function, cst.Attribute) else None
-    return quote(name) if name and name != "super()" else "the model"
+    return quote(name) if name and name not in ("super()", "self") else "the model"
 
 
 def _words(facts: dict[str, Any], model: str) -> tuple[str, str]:
@@ -68,6 +68,12 @@ def _words(facts: dict[str, Any], model: str) -> tuple[str, str]:
         return message, "Pass that entry alone."
     if renamed := facts["renamed"]:
         return _renamed(renamed[0], renamed[1], model)
+    if facts["foreign"]:
+        message = f"no key of the weights fits {model}: it wants {_some(facts['missing'])}"
+        return (
+            f"{message}, but gets {_some(facts['unexpected'])}",
+            "Check the file, and any code that renames its keys.",
+        )
     parts = []
     if shapes := facts["shapes"]:
         key, saved, own = shapes[0]
@@ -77,8 +83,8 @@ def _words(facts: dict[str, Any], model: str) -> tuple[str, str]:
         parts.append(f"the weights lack {_some(missing)} of {model}")
     if unexpected := facts["unexpected"]:
         parts.append(f"{model} has no place for {_some(unexpected)}")
-    partly = "" if shapes else " If only a part is meant to load, pass `strict=False`."
-    return "; ".join(parts), f"Build the model as it was when the weights were saved, or load other weights.{partly}"
+    partly = "leave out the keys that differ and pass `strict=False`" if shapes else "pass `strict=False`"
+    return "; ".join(parts), f"Build the model as it was when the weights were saved. To load only a part, {partly}."
 
 
 def _renamed(old: str, new: str, model: str) -> tuple[str, str]:

@@ -15,7 +15,8 @@ layers in a plain list or dict. A tensor that `forward` makes starts on the CPU,
 
 The rule needs no GPU, and applies only where the project itself moves the model to one. It covers arithmetic, joins,
 indexing, torch's common layers and losses, `.numpy()`, and the `lengths` of a packed sequence. It allows what torch
-allows, such as a 0-dimensional CPU tensor in arithmetic, CPU indices into a GPU tensor, and `copy_`.
+allows, such as a 0-dimensional CPU tensor in arithmetic, CPU indices into a GPU tensor, `copy_`, and a causal mask
+that attention drops.
 
 **No GPU has confirmed these verdicts.** They follow PyTorch's source.
 
@@ -23,15 +24,17 @@ It says nothing of:
 
 - a tensor that was given a device by a variable, was loaded from a file, or was made inside a library;
 - a tensor that some line moves, where the check did not run that line or could not decide a branch;
+- a tensor whose device a library has asked for, since that library may move it;
 - inputs and layers in a project that uses Lightning, Accelerate, FSDP or the like, which move them;
 - two different GPUs, and the backward pass.
 """
 
 import libcst as cst
+import libcst.matchers as m
 
 from forewarn.rules.spot import Finding, Spot
 from forewarn.rules.wording import quote
-from forewarn_probe.protocol import Clash, Fault
+from forewarn_probe.protocol import Clash, Fault, Span
 
 CODE = "device-mismatch"
 
@@ -47,6 +50,9 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
 def operand(clash: Clash, spot: Spot, which: str = "position") -> cst.BaseExpression | None:
     """The expression of the misplaced tensor, or with `other` of one on the GPU, where the code shows it."""
     nodes, at = spot.operands(), clash.details[which]
+    name = clash.details["names"][which]
+    if name and spot.node and (named := m.findall(spot.node, m.Name(name))):
+        return cst.ensure_type(named[-1], cst.Name)
     if spot.layer is not None:
         return nodes[0] if nodes and at == 0 and spot.layer.direct else None
     if isinstance(spot.node, cst.Subscript) and len(spot.node.slice) == 1:
@@ -59,7 +65,7 @@ def operand(clash: Clash, spot: Spot, which: str = "position") -> cst.BaseExpres
 def _words(clash: Clash, spot: Spot) -> tuple[str, str]:
     odd, other = (spot.short(operand(clash, spot, which)) for which in ("position", "other"))
     name = quote(odd) if odd else f"a tensor {clash.operands[0].shape}"
-    hint = "Make it with `device=`, move it with `.to(device)`, or register it as a buffer."
+    hint = _hint(clash, spot)
     match clash.details["problem"]:
         case "numpy":
             return f"{name} is on the GPU, where NumPy cannot read it", "Call `.cpu()` first."
@@ -68,8 +74,32 @@ def _words(clash: Clash, spot: Spot) -> tuple[str, str]:
         case "index":
             return f"{name} is on the CPU, but its index is on the GPU", hint
     if clash.details["source"] == "layer":
-        hint = "Move the layer too. A model moves those in an `nn.ModuleList`, but not those in a plain list or dict."
         return f"{spot.subject('this layer')} has its weights on the CPU, but its input is on the GPU", hint
     if spot.layer is not None:
         return f"{spot.subject()} runs on the GPU, but gets {name} on the CPU", hint
     return f"{name} is on the CPU, but {quote(other) if other else 'the other operand'} is on the GPU", hint
+
+
+def function_at(span: Span | None, spot: Spot) -> str | None:
+    source = spot.files[span.path] if span else None
+    function = source.enclosing(source.range_of(span), cst.FunctionDef) if source and span else None
+    return function.name.value if function else None
+
+
+def _hint(clash: Clash, spot: Spot) -> str:
+    match clash.details["source"], function_at(clash.details["origin"], spot):
+        case "layer", "__init__":
+            return "A model moves the layers in an `nn.ModuleList`, but not those in a plain list or dict."
+        case "layer", "forward":
+            return "Build it in `__init__`. A layer that `forward` builds is neither moved nor trained."
+        case "layer", _:
+            return "Move it too, with `.to(device)`. A move reaches only what the model holds at that time."
+        case "fetched", _:
+            return "Leave it on the GPU, or bring the other one to the CPU too."
+        case "made", "__init__" if clash.details["is_parameter"]:
+            return "Keep it in an `nn.ParameterList`. In a plain list or dict it is neither moved nor trained."
+        case "made", "__init__":
+            return "Register it as a buffer, so that it moves with the model."
+        case "made", _ if clash.details["in_model"]:
+            return "Make it with `device=`, or move it with `.to(device)`."
+    return "Move it with `.to(device)`, and use the result."

@@ -44,6 +44,12 @@ def birth_of(module: nn.Module) -> Birth:
     return module.__dict__.get(_MARK) or Birth([], {}, frozenset())
 
 
+def built_at(module: nn.Module) -> list[Place]:
+    """The call that made it, and the calls around that one."""
+    own = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(module).__mro__}
+    return [place for place, _ in birth_of(module).frames if place.code not in own]
+
+
 def set_birth(module: nn.Module, birth: Birth) -> None:
     module.__dict__[_MARK] = birth
 

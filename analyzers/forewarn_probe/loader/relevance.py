@@ -128,7 +128,7 @@ def concerns_model(node: ast.AST, view: View) -> bool:
             return True
         if isinstance(each, ast.Call) and (_makes_tensor(each, view) or leads_to_model(each.func, view)):
             return True
-        if isinstance(each, ast.Call) and _instantiates_model(each, view):
+        if isinstance(each, ast.Call) and (_instantiates_model(each, view) or _calls_loader(each, view)):
             return True
         if isinstance(each, ast.Call) and checkpoints.is_read_back(library_name(each.func, view), each.lineno):
             return True
@@ -152,7 +152,7 @@ def leads_to_model(node: ast.AST, view: View) -> bool:
         return name in EXAMPLE_CALLS or (name.startswith("torch.nn.") and name.rpartition(".")[2][:1].isupper())
     value = defined(node, view)
     if isinstance(value, type):
-        return issubclass(value, nn.Module)
+        return issubclass(value, nn.Module) or checkpoints.loads_in(value, "__init__")
     if source := source_of(getattr(value, "__func__", value)):
         return _mentions_model(source.node, source.scope.visible().view)
     # A table of classes, as in `MODELS[name]()`.
@@ -175,9 +175,7 @@ def _mentions_model(node: ast.AST, view: View) -> bool:
 
 def is_safe(call: ast.Call, view: View) -> bool:
     """Whether the call itself, apart from its arguments, only computes."""
-    if checkpoints.serves_load(library_name(call.func, view), last_name(call.func), call.lineno):
-        return True
-    if _instantiates_model(call, view):
+    if moves_weights(call, view) or _instantiates_model(call, view):
         return True
     if name := library_name(call.func, view):
         computes = name.startswith(_COMPUTING) and not name.startswith(_NOT_COMPUTING)
@@ -196,6 +194,24 @@ def is_safe(call: ast.Call, view: View) -> bool:
     return (
         is_plain(source.node) and not is_aside(call) if source else leads_to_model(call.func, view) or _is_record(value)
     )
+
+
+def moves_weights(call: ast.Call, view: View) -> bool:
+    """Such a call is made whatever its arguments take: a path can be worked out in any way."""
+    name = library_name(call.func, view)
+    return checkpoints.moves_weights(name, last_name(call.func), call.lineno) or _calls_loader(call, view)
+
+
+def _calls_loader(call: ast.Call, view: View) -> bool:
+    """As `Net.from_file(path)` does, or `agent.load(path)` after `agent = Agent()`."""
+    owner: ast.AST | None = call.func.value if isinstance(call.func, ast.Attribute) else None
+    if not checkpoints.LOADER.search(last_name(call.func)) or not isinstance(owner, ast.Name):
+        return False
+    cell = view.cell(owner.id)
+    if cell and isinstance(made := getattr(cell.origin().step.node, "value", None), ast.Call):
+        owner, view = made.func, cell.origin().step.view
+    cls = defined(owner, view)
+    return isinstance(cls, type) and checkpoints.loads_in(cls, last_name(call.func))
 
 
 def runs_backward(call: ast.Call, view: View) -> bool:

@@ -255,7 +255,9 @@ class Statement(Step):
         return relevance.leads_to_model(call.func, self.view) or (given and not is_aside(call))
 
     def _is_safe(self, node: ast.AST) -> bool:
-        if self.call and relevance.starts_trainer(self.call, self.view):
+        if self.call and any(
+            test(self.call, self.view) for test in (relevance.starts_trainer, relevance.moves_weights)
+        ):
             return True
         return all(relevance.is_safe(call, self.view) for call in relevance.calls_in(node))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -20,8 +21,8 @@ from forewarn_probe.stand_ins.weights import files, fitting, prefixes, script, s
 from forewarn_probe.stand_ins.weights.unread import unread
 
 _SAVING = ("torch.save", "safetensors.torch.save_file")
-_LOADING = ("safetensors.torch.load_", "os.path.join", "pathlib.Path")
-_RENAMING = ("items", "keys", "removeprefix", "replace", "startswith", "endswith")
+LOADER = re.compile("load|restore|resume|from_")
+"""The name of a method that does little but load. One that trains may load its best weights too."""
 
 
 def enter(plan: Plan, site: Site | None = None) -> None:
@@ -35,10 +36,18 @@ def is_read_back(function: str, line: int) -> bool:
     return function in _SAVING and script.loads_after(line)
 
 
-def serves_load(function: str, method: str, line: int) -> bool:
-    """Whether a call, by its name in a library or else as a method, only fetches or renames weights for a load."""
-    serves = function.startswith((*_SAVING, *_LOADING)) if function else method in (*_RENAMING, "state_dict")
-    return serves and script.loads_after(line - 4)  # The call may be an argument of the load itself.
+def moves_weights(function: str, method: str, line: int) -> bool:
+    """Whether a call, by its name in a library or else as a method, is a load or the save that one reads."""
+    return script.is_load(function or method) or is_read_back(function, line)
+
+
+def loads_in(cls: type, method: str) -> bool:
+    """Whether a method, or a loader that it calls, loads weights. The class may be a predictor, and no model."""
+
+    def names(method: str) -> tuple[str, ...]:
+        return getattr(getattr(getattr(cls, method, None), "__code__", None), "co_names", ())
+
+    return any("load_state_dict" in names(each) for each in (method, *filter(LOADER.search, names(method))))
 
 
 def _torch_load(*args: Any, **kwargs: Any) -> Any:

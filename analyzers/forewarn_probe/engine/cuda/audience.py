@@ -14,14 +14,25 @@ def _is_users(frame: FrameType | None) -> bool:
     return frame is not None and is_user_file is not None and is_user_file(frame.f_code.co_filename)
 
 
-def user_is_asking() -> bool:
-    """Whether the call that the function mode is handling was made in a file of the user's."""
+def _caller() -> FrameType | None:
+    """Where the call that the function mode is handling was made."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "__torch_function__":
         frame = frame.f_back
     while frame and frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
-    return _is_users(frame)
+    return frame
+
+
+def user_is_asking() -> bool:
+    return _is_users(_caller())
+
+
+def library_is_asking() -> bool:
+    """One other than torch, whose own layers move nothing that they are handed."""
+    frame = _caller()
+    package = str(frame.f_globals.get("__name__")).partition(".")[0] if frame else "torch"
+    return package not in ("torch", "forewarn_probe") and not _is_users(frame)
 
 
 def for_user(answer: Any, original: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,9 @@ from forewarn_probe.engine.hollow import internals, marks
 
 _LEGACY_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 
+gpu_type_is_default = False
+"""If so, `torch.Tensor(...)` is on the GPU, but no mode sees that call to mark its result."""
+
 
 class _LegacyType(type):
     """Such as `torch.cuda.FloatTensor`."""
@@ -56,8 +59,9 @@ def _default_type() -> None:
     original = torch.set_default_tensor_type
 
     def set_default_tensor_type(kind: Any) -> None:
+        global gpu_type_is_default
         name = f"torch.cuda.{kind.__name__}" if isinstance(kind, _LegacyType) else kind
-        on_gpu = isinstance(name, str) and name.startswith("torch.cuda.")
+        on_gpu = gpu_type_is_default = isinstance(name, str) and name.startswith("torch.cuda.")
         original(name.replace("cuda.", "") if on_gpu else kind)
         torch.set_default_device("cuda" if on_gpu else None)
 

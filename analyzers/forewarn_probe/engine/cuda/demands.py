@@ -16,12 +16,13 @@ _ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "true_divide", "floordiv",
 # These refuse a CPU tensor that has dimensions. Some refuse one without too, by paths that vary with the version.
 _OTHERS = set(
     """
-    pow and or xor eq ne lt le gt ge maximum minimum max min where lerp addcmul addcdiv atan2 clamp isclose
+    pow and or xor eq ne lt le gt ge maximum minimum max min where lerp addcmul addcdiv atan2 clamp isclose allclose
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor multiply divide subtract
     matmul mm bmm mv dot addmm baddbmm einsum outer tensordot cdist cosine_similarity hstack vstack
     linear bilinear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d prelu grid_sample
     batch_norm layer_norm group_norm instance_norm scaled_dot_product_attention multi_head_attention_forward
-    scatter scatter_add index_add index_copy masked_select bucketize searchsorted
+    scatter scatter_add index_add index_copy masked_select masked_scatter scatter_reduce bucketize searchsorted
+    stft istft embedding_bag rms_norm pairwise_distance margin_ranking_loss triplet_margin_loss cosine_embedding_loss
     mse_loss l1_loss smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     """.split()  # noqa: SIM905
 )
@@ -36,7 +37,7 @@ class Refusal(NamedTuple):
     on_cpu: list[Tensor]
 
 
-def refusal(name: str, args: Any, tensors: list[Tensor]) -> Refusal | None:
+def refusal(name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Refusal | None:
     """For a call with some tensor on the GPU."""
     if name in ("numpy", "__array__"):
         return Refusal("numpy", tensors, [])
@@ -44,6 +45,9 @@ def refusal(name: str, args: Any, tensors: list[Tensor]) -> Refusal | None:
         return Refusal("lengths", [args[1]], []) if marks.is_on_gpu(args[1]) else None
     if name in ("__getitem__", "__setitem__"):
         return _indexing(args)
+    if kwargs.get("is_causal") and kwargs.get("key_padding_mask") is None and not kwargs.get("need_weights", True):
+        # Attention then drops its mask. The transformer layers give this hint themselves for a causal one.
+        tensors = [each for each in tensors if each is not kwargs.get("attn_mask")]
     family, in_place = _family(name)
     if family == "masked_fill":
         return _mixed([each for each in tensors[:2] if each.ndim])  # Its value is read as a number.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, edges, layers, sizes
-from forewarn_probe.engine.cuda import demands, moves, origins, placement, reading
+from forewarn_probe.engine.cuda import audience, demands, moves, origins, placement, reading
 from forewarn_probe.engine.cuda.demands import Refusal
 from forewarn_probe.engine.cuda.origins import Origin
 from forewarn_probe.engine.hollow import marks
@@ -57,8 +57,12 @@ def _watch(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]
     result = run(func, args, kwargs)
     if name in ("to", "cpu", "type_as"):
         _note_move(name, tensors[0], result, [*args[1:], *kwargs.values()])
+    elif func in placement.QUESTIONS:
+        # Told that all is on the CPU, a library leaves out the move that it would make.
+        if audience.library_is_asking():
+            origins.placed.add(value_of(tensors[0]))
     elif any(marks.read(each) & marks.GPU for each in tensors) and not kwargs.get("force"):
-        refusal = demands.refusal(name, args, tensors)
+        refusal = demands.refusal(name, args, kwargs, tensors)
         if refusal and "torch" in (getattr(func, "__module__", None) or "torch"):
             _consider(refusal, name, tensors)
         if func not in placement.HANDLERS and kwargs.get("device") is None:
@@ -102,19 +106,24 @@ def _consider(refusal: Refusal, name: str, tensors: list[Tensor]) -> None:
     found = list(dict.fromkeys([*doubts.current(), *layers.birth_of(model).doubts]))
     if any(doubt.kind != "values" for doubt in found) or not _is_surely_on_gpu(model, past):
         return
-    blamed = [(each, _origin(each, stack)) for each in refusal.on_cpu]
-    odd, origin = next((pair for pair in blamed if pair[1]), (refusal.on_gpu[0], None))
-    if origin is None and (refusal.on_cpu or reading.misses_a_move(stack, [])):
+    blamed = [(each, _origins(each, stack)) for each in refusal.on_cpu]
+    odd, origin = next(((each, sources[0]) for each, sources in blamed if sources), (refusal.on_gpu[0], None))
+    if origin is None and (refusal.on_cpu or value_of(odd) in origins.placed or reading.misses_a_move(stack, [])):
         return
+    variables = _variables(frames[0])
+    names = {id(value): name for name, value in variables.items()}
     details = {
         "problem": refusal.problem,
         "source": origin and origin.kind,
         "origin": origin and origin.span,
+        "made": list(dict.fromkeys(each.span for _, sources in blamed for each in sources if each.kind == "made")),
+        "is_parameter": isinstance(odd, nn.Parameter),
         "in_model": bool(origin and origin.in_model),
         "position": next(at for at, each in enumerate(tensors) if each is odd),
         "other": next(at for at, each in enumerate(tensors) if each is refusal.on_gpu[0]),
         "tensors": len(tensors),
-        "on_gpu": _variables_on_gpu(frames[0]),
+        "on_gpu": [name for name, value in variables.items() if marks.is_on_gpu(value)],
+        "names": {"position": names.get(id(odd)), "other": names.get(id(refusal.on_gpu[0]))},
         "moved": next((place.span() for place in moves.of(model)), None),
     }
     clash = Clash("device", [sizes.operand(value_of(each)) for each in (odd, refusal.on_gpu[0])], details=details)
@@ -126,18 +135,22 @@ def _consider(refusal: Refusal, name: str, tensors: list[Tensor]) -> None:
 
 
 def _moved_model(frames: list[FrameType], past: set[Value]) -> nn.Module | None:
-    """The model at work, or else the one whose result this is, if the project has put it on the GPU."""
+    """The model at work, or else one that has run, if the project has put it on the GPU."""
     owners = [owner for frame in reversed(frames) if isinstance(owner := receiver(frame), nn.Module)]
     if any(frame.f_code.co_name == "__init__" and receiver(frame) in owners[:1] for frame in frames) and not running:
         return None
+    ran = [example.model for example in reversed(calls.state.examples)]
+    used = {id(value.op.module) for value in past if value.op}
+    makers = [each for each in ran if used.intersection(map(id, each.modules()))]
     for outer in (owners or running)[:1]:
         if moves.of(outer) or (calls.state.kind != "inferred" and moves.is_on_gpu(outer)):
             return outer
-        if calls.state.kind == "inferred" or next(outer.parameters(), None) is not None:
+        if calls.state.kind == "inferred":
             return None
-    used = {id(value.op.module) for value in past if value.op}
-    ran = (example.model for example in reversed(calls.state.examples))
-    return next((each for each in ran if used.intersection(map(id, each.modules())) and moves.is_on_gpu(each)), None)
+        if next(outer.parameters(), None) is not None:
+            # A second model that gets the first one's result was forgotten, unless some line may yet move it.
+            return None if reading.misses_any_move() else next(filter(moves.is_on_gpu, makers), None)
+    return next(filter(moves.is_on_gpu, [*makers, *ran]), None)
 
 
 def _is_moved_later(model: nn.Module, statement: Place) -> bool:
@@ -155,26 +168,37 @@ def _is_surely_on_gpu(model: nn.Module, past: set[Value]) -> bool:
     return any(value_of(each) in past for each in model.parameters() if not isinstance(each, _LAZY))
 
 
-def _origin(tensor: Tensor, stack: list[Place]) -> Origin | None:
-    holder = running[-1] if running else None
-    if holder is not None and any(each is tensor for each in (*holder.parameters(), *holder.buffers())):
-        way = [place for place, _ in layers.birth_of(holder).frames]
-        sure = way and value_of(tensor) not in origins.placed and not reading.has_a_library_that_moves()
-        sources = [Origin("layer", way[0].span(), True)] if sure else []
+def _origins(tensor: Tensor, stack: list[Place]) -> list[Origin]:
+    if running and any(each is tensor for each in (*running[-1].parameters(), *running[-1].buffers())):
+        way = [place for place, _ in layers.birth_of(running[-1]).frames]
+        built = layers.built_at(_left_behind())
+        sure = built and value_of(tensor) not in origins.placed and not reading.has_a_library_that_moves()
+        sources = [Origin("layer", built[0].span(), True)] if sure else []
     else:
         sources, way = origins.trace(value_of(tensor), stack[0])
     if not sources or reading.misses_a_move(stack, way):
-        return None
+        return []
     # An input counts only in a call that the project's own statement makes, with nothing to move it on the way.
     is_own_call = calls.state.kind == "call-site" and stack[-1].code.co_name == "<module>"
     if not all(each.in_model for each in sources) and (not is_own_call or reading.has_a_library_that_moves()):
-        return None
-    return sources[0]
+        return []
+    return sources
 
 
-def _variables_on_gpu(frame: FrameType) -> list[str]:
-    variables = frame.f_locals if frame.f_code.co_name != "<module>" else {}
-    return [name for name, value in variables.items() if isinstance(value, Tensor) and marks.is_on_gpu(value)]
+def _left_behind() -> nn.Module:
+    """The outermost running module that holds the running layer, and has nothing on the GPU."""
+    holders = (each for each in running if any(part is running[-1] for part in each.modules()))
+    unmoved = (each for each in holders if not moves.of(each) and not any(map(marks.is_on_gpu, each.parameters())))
+    return next(unmoved, running[-1])
+
+
+def _variables(frame: FrameType) -> dict[str, Tensor]:
+    """A statement that the loader runs has only those that it names. To read another would compute it."""
+    variables = frame.f_locals
+    if frame.f_code.co_name == "<module>":
+        view = getattr(variables, "view", None)
+        variables = {name: view.peek(name) for name in frame.f_code.co_names} if view else {}
+    return {name: value for name, value in variables.items() if isinstance(value, Tensor) and name.isidentifier()}
 
 
 def _layer(frame: FrameType) -> Layer | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.cuda import reading
+from forewarn_probe.engine.cuda import constructors, reading
 from forewarn_probe.engine.record import Op, Value
 from forewarn_probe.places import Place, span_of
 from forewarn_probe.protocol import Span
@@ -21,7 +21,7 @@ _FACTORIES = set(
 )
 
 placed: set[Value] = set()
-"""Tensors that the code has sent to some device, which need not be the same one on another machine."""
+"""Tensors that a real run may have elsewhere: the code sent them to some device, or a library asked for theirs."""
 
 
 class Origin(NamedTuple):
@@ -65,7 +65,8 @@ def _origin(op: Op) -> Origin | None:
     if _collates(op):
         return Origin("batch", span, False)
     # A library that is told of no GPU may have left out a move, so the user's own line has to name the call.
-    if op.place is None or reading.names_at(op.place).isdisjoint([op.name, f".{op.name}"]):
+    names = [op.name, f".{op.name}", *([".generate_square_subsequent_mask"] if op.name == "full" else [])]
+    if op.place is None or reading.names_at(op.place).isdisjoint(names):
         return None
     if op.module is not None and type(op.module) not in layers.user_classes:
         return None
@@ -74,7 +75,7 @@ def _origin(op: Op) -> Origin | None:
 
 def _unseen(used: Place) -> Origin | None:
     call = reading.legacy_constructor(used)
-    if call is None or torch.get_default_device().type != "cpu":
+    if call is None or constructors.gpu_type_is_default:
         return None
     return Origin("made", span_of(used.code.co_filename, call), _is_in_a_model(used, None))
 

@@ -154,6 +154,7 @@ def _getter(name: str) -> Any:
     return getattr(Tensor, name).__get__
 
 
+QUESTIONS = {*map(_getter, ("device", "is_cuda", "is_cpu")), Tensor.get_device}
 HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([Tensor.to, Tensor.type_as], _to),
     **dict.fromkeys([Tensor.cuda, Tensor.xpu], _to_gpu),

@@ -93,10 +93,21 @@ def misses_a_move(stack: list[Place], history: list[Place]) -> bool:
         for call, scope, moved in _moves_in(path):
             shared = names & moved
             near = shared and call.lineno <= reach.get(scope, 0)
-            ran = any((path, line) in moves.lines for line in range(call.lineno, (call.end_lineno or 0) + 1))
-            if not ran and (near or any(name[0] == "." for name in shared)):
+            if not _has_run(path, call) and (near or any(name[0] == "." for name in shared)):
                 return True
     return False
+
+
+def misses_any_move() -> bool:
+    return any(
+        not _has_run(path, call) and not ast.unparse(call.func).endswith(".cpu")
+        for path in list(places.user_files & places.sources.keys())
+        for call, _, _ in _moves_in(path)
+    )
+
+
+def _has_run(path: str, call: ast.Call) -> bool:
+    return any((path, line) in moves.lines for line in range(call.lineno, (call.end_lineno or 0) + 1))
 
 
 @functools.cache

@@ -10,7 +10,9 @@ from torch import nn
 from torch.nn.modules.module import _IncompatibleKeys
 
 from forewarn_probe.engine import layers
+from forewarn_probe.engine.cuda import origins
 from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.record import value_of
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.weights import files, misfits, prefixes, reports, script, unread
@@ -24,6 +26,8 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
     if (unseen := unread.take_in(state_dict)) is not None:
         if unseen._why:
             reports.not_compared(unseen._why)
+        if kwargs.get("assign") or any(args[:1]):  # The model would take the weights' device.
+            origins.placed.update(map(value_of, (*self.parameters(), *self.buffers())))
     elif not _awaits_first_call(state_dict):
         with prefixes.as_saved(self) as model:
             try:

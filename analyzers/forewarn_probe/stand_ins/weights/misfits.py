@@ -38,6 +38,7 @@ def clash_of(error: Exception, model: nn.Module, weights: Any) -> Clash | None:
         "sizes": list(settings.values())[:_MOST_SIZES],
         "inside": _inside(weights, missing, unexpected),
         "renamed": _renaming(missing, unexpected),
+        "foreign": bool(missing) and 0 < len(weights) == len(unexpected),
         "built": _built(model),
         "layer": _built(_owner(model, missing[0])) if missing else None,
     }
@@ -64,8 +65,7 @@ def _built(model: nn.Module) -> Span | None:
     """The call that made it."""
     while (inner := model._modules.get("module", model._modules.get("_orig_mod"))) is not None:
         model = inner
-    own = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(model).__mro__}
-    return next((place.span() for place, _ in layers.birth_of(model).frames if place.code not in own), None)
+    return next((place.span() for place in layers.built_at(model)), None)
 
 
 def _settings(model: nn.Module, key: str, saved: list[int], own: list[int]) -> Iterator[tuple[Size, int]]:

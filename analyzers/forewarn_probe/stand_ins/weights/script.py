@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forewarn_probe import places
+from forewarn_probe.engine.cuda import reading
 from forewarn_probe.protocol import Site
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -50,6 +51,10 @@ class Call(NamedTuple):
             return self.function.name if self.function else None
         return next((each.name for each in reversed(self.around) if isinstance(each, ast.ClassDef)), None)
 
+    @property
+    def is_in_method(self) -> bool:
+        return self.function is not None and any(isinstance(each, ast.ClassDef) for each in self.around)
+
     def holds(self, path: str, line: int) -> bool:
         return path == self.path and self.node.lineno <= line <= (self.node.end_lineno or 0)
 
@@ -86,8 +91,13 @@ def _way_here() -> list[Call]:
     return way + [call for path, line in stack[1:] for call in _calls_in(path) if call.holds(path, line)]
 
 
+def is_load(name: str) -> bool:
+    return name in ("load_state_dict", "safetensors.torch.load_model")
+
+
 def loads_after(line: int) -> bool:
-    return any(call.name == "load_state_dict" and call.node.lineno > line for call in _calls_in(running.site.path))
+    calls = _calls_in(running.site.path)
+    return any(call.name in ("load_state_dict", "load_model") and call.node.lineno > line for call in calls)
 
 
 def is_passed_over() -> bool:
@@ -112,12 +122,13 @@ def wraps_by_hardware() -> bool:
 
 
 def may_be_caught() -> bool:
-    for call in _way_here():
-        for each in call.around:
-            if isinstance(each, ast.Try) and each.handlers:
-                return True
-            if isinstance(each, ast.With) and re.search("aises|suppress", str([*map(ast.unparse, each.items)])):
-                return True
+    # The innermost line need not hold a call: it may look up an entry.
+    here = [each for frame in places.user_frames() for each in reading.around(places.Place.of(frame))]
+    for each in (*here, *(node for call in _way_here() for node in call.around)):
+        if isinstance(each, ast.Try) and each.handlers:
+            return True
+        if isinstance(each, ast.With) and re.search("aises|suppress", str([*map(ast.unparse, each.items)])):
+            return True
     return False
 
 
@@ -125,7 +136,9 @@ def earlier_writes(name: str | None) -> list[Call]:
     """The calls that may have written a file of this name, or else a buffer, before the code that is running."""
     calls = _all_calls()
     pending = [call for here in _way_here() for call in calls if _precedes(call, here)]
-    defined = {call.runs_as for call in calls}
+    defined, named = {call.runs_as for call in calls}, {call.name for call in calls}
+    # A method that nothing calls by its name may be a callback, or the `__call__` of an early stopper.
+    pending += [call for call in calls if call.is_in_method and call.runs_as not in (*named, "forward")]
     seen: set[str] = set()
     for call in pending:
         # A function that is handed on, as to `spawn`, may be called too.
