@@ -208,6 +208,10 @@ def _connect_to_database(database: Any) -> None:
 
 
 def _connect(*_: Any) -> None:
+    if sys.platform == "win32":  # There a socket pair, as asyncio makes, is a connection of a process to itself.
+        callers = (frame for frame, _line in traceback.walk_stack(sys._getframe()))
+        if any(each.f_globals.get("__name__") == "socket" and "socketpair" in each.f_code.co_name for each in callers):
+            return
     _refuse("open a network connection")
 
 

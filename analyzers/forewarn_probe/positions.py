@@ -73,8 +73,11 @@ class _Unit:
         ours, theirs = _instructions(code), _instructions(twin)
         for index, twin_index in _alike([_gist(each) for each, _ in ours], [_gist(each) for each, _ in theirs]):
             (instruction, line), node = ours[index], self._nodes.get(theirs[twin_index][1])
-            if node and instruction.opname == "CALL_METHOD":  # Python 3.10 gives it the method's line.
-                node = self._calls.get(node, node)
+            # These two share a line: the call's in Python 3.9, and the method's in 3.10.
+            if instruction.opname == "LOAD_METHOD" and isinstance(node, ast.Call):
+                node = node.func
+            elif instruction.opname == "CALL_METHOD" and isinstance(node, ast.Attribute):
+                node = self._calls.get(node)
             if node and node.lineno <= line <= (node.end_lineno or 0):
                 found[instruction.offset // 2] = _position(node)
         # A frame may stand at the prefix of an instruction with a large argument.

@@ -125,6 +125,7 @@ def test_check_loads_neither_torch_nor_the_protocol() -> None:
     assert not loaded & {"torch", "pygls", "lsprotocol"}
 
 
+@pytest.mark.posix("a broken pipe's error")
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_a_closed_pipe_is_quiet(form: str) -> None:
     reader, writer = os.pipe()
@@ -134,6 +135,7 @@ def test_a_closed_pipe_is_quiet(form: str) -> None:
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.posix("SIGINT")
 def test_ctrl_c_is_quiet_and_leaves_no_probe() -> None:
     Path("model.py").write_text(SOUND.replace("return self.fc", "while True: self.fc"))
     with psutil.Popen([*COMMAND, "check", "model.py"], stderr=subprocess.PIPE, text=True) as process:

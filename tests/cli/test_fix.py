@@ -72,6 +72,7 @@ def test_diff_shows_what_fix_then_does(file: Path, capfd: pytest.CaptureFixture[
     assert file.read_bytes() == DIGITS.replace(b"9126", b"9216")
 
 
+@pytest.mark.posix("permission bits")
 @pytest.mark.parametrize("data", [b"\xef\xbb\xbf'\xc3\xa9', a\r\n\x0c\na", b"# coding: latin-1\n'\xe9', a\ra\n"])
 def test_only_the_fixes_change_and_the_diff_is_a_patch(file: Path, data: bytes, capfdbinary) -> None:
     file.write_bytes(data)
@@ -87,6 +88,7 @@ def test_only_the_fixes_change_and_the_diff_is_a_patch(file: Path, data: bytes, 
     assert file.read_bytes() == data
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_link_stays_one_and_its_file_is_fixed_once(file: Path) -> None:
     file.write_text("a")
     (link := file.with_name("link.py")).symlink_to(file)

@@ -72,7 +72,9 @@ def test_an_entry_is_true_of_the_installed_torch(change):
     assert may_have_uses(text)
     [use] = uses_in(Source(Path("old.py"), text))
     assert use.change is change
-    if not change.is_removed_in(VERSION):
+    if not change.applies_to(VERSION):
+        assert pkgutil.resolve_name(change.name)
+    elif not change.is_removed_in(VERSION):
         said = run(text) + (inspect.getdoc(pkgutil.resolve_name(change.name)) or "")
         assert "deprecated" in said.lower() or "no effect" in said
     elif change.form == "name":
@@ -90,6 +92,7 @@ def test_an_entry_is_true_of_the_installed_torch(change):
         assert "deprecated" not in run(editing.apply(text, new.edits))
 
 
+@pytest.mark.posix("a shell script")
 def test_the_version_comes_from_metadata_and_follows_an_upgrade(tmp_path, monkeypatch):
     assert torch_version(sys.executable) == VERSION
     python, packages = tmp_path / "python", tmp_path / "packages"

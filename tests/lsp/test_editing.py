@@ -61,6 +61,7 @@ async def test_a_lens_sets_the_example(tmp_path):
         assert change.edits[0].new_text.startswith("# forewarn: Net()(")
 
 
+@pytest.mark.posix("a shell script")
 async def test_each_folder_has_its_own_settings(tmp_path):
     typing, quiet, bare = (tmp_path / name / "model.py" for name in ("typing", "quiet", "bare"))
     python = tmp_path / "python"

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from forewarn.project.discovery import python_files
 from forewarn.project.settings import Settings
 
@@ -43,6 +45,7 @@ def test_a_folder_asked_for_by_name_is_searched(tmp_path: Path) -> None:
     assert found(tmp_path, files, "runs", exclude=("runs",)) == ["runs/a.py"]
 
 
+@pytest.mark.posix("symbolic links")
 def test_links_make_no_loop(tmp_path: Path) -> None:
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "self.py").symlink_to("self.py")

@@ -36,6 +36,7 @@ def test_without_a_marker_the_root_holds_the_top_package(tmp_path: Path) -> None
     assert load_settings(write(tmp_path / "src/a/b/__init__.py")).root == tmp_path / "src"
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_relative_python_is_anchored_at_the_file_and_its_link_is_kept(tmp_path: Path) -> None:
     write(tmp_path / "pyproject.toml", '[tool.forewarn]\npython = "env/python"')
     (tmp_path / "env").mkdir()

@@ -69,6 +69,13 @@ _LOSS_LAYERS = """L1Loss MSELoss NLLLoss CrossEntropyLoss BCELoss BCEWithLogitsL
 _LOSS_FUNCTIONS = """l1_loss mse_loss nll_loss cross_entropy binary_cross_entropy binary_cross_entropy_with_logits
     kl_div smooth_l1_loss soft_margin_loss"""
 _LOSSES = [*(f"torch.nn.{each}" for each in _LOSS_LAYERS.split()), *(f"{_F}.{e}" for e in _LOSS_FUNCTIONS.split())]
+_JIT = {
+    "torch.compile": "script script_method interface freeze optimize_for_inference set_fusion_strategy",
+    "torch.export.export": "trace trace_module",
+    "torch.export.save": "save",
+    "`torch.export.load`, on a model that is exported again": "load",
+    "concurrent.futures": "fork wait",
+}
 
 CHANGES = (
     _raises("torch.symeig", (2, 0), "torch.linalg.eigh", algebra.symeig),
@@ -99,6 +106,7 @@ CHANGES = (
     _gone("torch.utils.serialization.load_lua", (1, 0), "a `state_dict`, converted once with torch 0.4"),
     _gone("torch.tensor.Tensor", (1, 9), "torch.Tensor"),
     _gone("torch.autograd.gradcheck.zero_gradients", (1, 9), "`x.grad = None`"),
+    *(_gone(f"torch.jit.{each}", (2, 16), successor) for successor, names in _JIT.items() for each in names.split()),
     _gone("torch.onnx.symbolic_registry", (1, 13), "torch.onnx.register_custom_op_symbolic"),
     *(
         Change(

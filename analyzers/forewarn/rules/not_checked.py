@@ -81,6 +81,7 @@ _KINDS = {
     "memory": ("it ran out of memory", "Give it a smaller example, or raise `memory`."),
     "crash": ("it crashed the interpreter ({text})", "Run the file to see the crash."),
     "backend": ("the backend failed with {text}", "Try the real export."),
+    "torch-version": ("that needs {text}", "Choose an interpreter that has such a torch with `--python`."),
     "unmeasured": ("the measured table has no sure answer for {text}", "Try the real backend on those ops."),
     "stand-in": ("it calls code that a check replaces with a stand-in", "Try the real export."),
     "gpu-kernels": ("{text} can be asked only on a GPU, which a check never takes", "Create a real session."),

@@ -31,6 +31,10 @@ CODE = "target-unavailable"
 _KINDS = {
     "backend-missing": ("{target} needs {code}, which is not installed", "Run `pip install {text}`."),
     "backend-version": ("{target} cannot ask this version of {code}", "Run `pip install --upgrade {text}`."),
+    "torch-version": (
+        "A check for {target} needs {text}",
+        "Choose an interpreter that has such a torch with `--python`.",
+    ),
     "other-opset": (
         "The ONNX exporter would give {text}: it cannot convert this model to that opset",
         "Ask for the opset that it gives, or try the legacy exporter with `dynamo=False`.",

@@ -11,11 +11,11 @@ from forewarn.errors import ForewarnError
 
 # The working directory leaves the path first, so that no file of the user's is imported.
 _ASK_VERSION = """
-import sys
+import os, sys
 sys.path[:] = filter(None, sys.path)
 from importlib.metadata import distribution
 torch = distribution("torch")
-print(torch.version, torch.locate_file(""), sep="\\n")
+sys.stdout.buffer.write(os.fsencode(f"{torch.version}\\n{torch.locate_file('')}"))
 """
 _PATIENCE_SECONDS = 10
 _versions: dict[str, tuple[tuple[int, int] | None, Path, float | None]] = {}

@@ -159,10 +159,16 @@ def describe(error: BaseException) -> Fault | None:
 
 def _misbuilt(error: BaseException) -> bool:
     """Whether a model's constructor refused its arguments, before it had a frame."""
-    found = re.match(r"([\w.<>]+)\.__init__\(\) ", str(error)) if isinstance(error, TypeError) else None
-    return bool(found) and any(
-        found and cls.__qualname__ == found[1] and issubclass(cls, nn.Module) for cls in layers.user_classes
-    )
+    found = re.match(r"(?:([\w.<>]+)\.)?__init__\(\) ", str(error)) if isinstance(error, TypeError) else None
+    if found is None:
+        return False
+    models = [cls for cls in layers.user_classes if issubclass(cls, nn.Module)]
+    if found[1]:
+        return any(cls.__qualname__ == found[1] for cls in models)
+    # Python 3.9 does not name the class, so the call has to.
+    span = place_of(error)
+    call = sources[span.path].split("\n")[span.line - 1].encode()[span.column :].decode() if span else ""
+    return any(re.match(rf"(\w+\.)*{cls.__name__}\(", call) for cls in models)
 
 
 def _smells_of_placeholder(error: BaseException, names: frozenset[str]) -> bool:

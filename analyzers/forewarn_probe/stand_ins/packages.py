@@ -61,7 +61,8 @@ def patch(name: str, stand_in: Callable[..., Any]) -> None:
     """Replace a function of torch's, for calls that come from the user's files."""
     package, _, attribute = name.rpartition(".")
     module = importlib.import_module(package)
-    real = getattr(module, attribute)
+    if (real := getattr(module, attribute, None)) is None:
+        return  # A name that this torch lacks is still an error.
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         return (stand_in if is_user_file(sys._getframe(1).f_code.co_filename) else real)(*args, **kwargs)

@@ -72,4 +72,11 @@ def _spoken(span: Span, path: Path, cells: Cells) -> str:
 
 def _line(span: Span, path: Path, cells: Cells) -> str:
     name = line_name(*cells.line(shorten_path(span.path), span.line))
-    return name if Path(span.path) == path else f"{os.path.relpath(span.path)}:{name}"
+    return name if Path(span.path) == path else f"{_near(span.path)}:{name}"
+
+
+def _near(path: str) -> str:
+    try:
+        return os.path.relpath(path)
+    except ValueError:  # On Windows, no relative path leads to another drive.
+        return path

@@ -105,4 +105,8 @@ def same_text(one: str, other: str) -> bool:
 def path_of(uri: str) -> Path | None:
     """None for what is no file, such as an untitled buffer or a cell."""
     path = to_fs_path(uri)
-    return Path(os.path.abspath(path)) if path else None
+    if not path:
+        return None
+    # The probe compares paths as text, and only editors spell a drive in lower case.
+    drive, rest = os.path.splitdrive(os.path.abspath(path))
+    return Path((drive.upper() if drive.endswith(":") else drive) + rest)
