@@ -11,8 +11,9 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 VISION = VENV / "vision" / "site-packages"
 
+_TESTED_TORCH = "torch==2.13.0"
 # On Linux, plain `torch` brings gigabytes of CUDA libraries that a check never uses.
-_CPU_TORCH = [["torch==2.13.0+cpu"], ["torch", "--index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]]
+_CPU_INDEX = ["--index-url", "https://download.pytorch.org/whl/cpu", "--retries", "1"]
 _VISION = ["pillow", "timm", "torchvision==0.28.*"]
 _TENSORRT = ["dllist", "torch-tensorrt==2.13.0"]
 _HAS_TORCH = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
@@ -45,9 +46,11 @@ def set_up(*, torch: bool, dev: bool) -> None:
         _require(_new_enough_python(), "-m", "venv", VENV)
     if torch and not _succeeds(program("python"), "-c", _HAS_TORCH):
         print("Installing torch.", file=sys.stderr)
-        cpu_builds = _CPU_TORCH if sys.platform == "linux" else []
+        # Real torch judges the tests, and newer releases lack TorchScript.
+        release = _TESTED_TORCH if dev else "torch"
+        cpu_builds = [[f"{_TESTED_TORCH}+cpu"], [release, *_CPU_INDEX]] if sys.platform == "linux" else []
         if not any(_succeeds(*_pip(*build)) for build in cpu_builds):
-            _require(*_pip("torch"))
+            _require(*_pip(release))
     listing = [str(program("python")), "-c", _REQUIREMENTS, *(["dev"] if dev else [])]
     _require(*_pip(*subprocess.check_output(listing, input=project).decode().splitlines()))
     _require(*_pip("--no-deps", "--editable", ROOT))

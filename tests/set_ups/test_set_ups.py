@@ -71,17 +71,11 @@ def test_an_innocent_model_is_checked_without_an_example_and_has_hints(project):
 
 def test_an_exporter_names_the_call_that_it_refuses(project):
     project.check("""
-        class Gate(nn.Module):
-            def forward(self, x):
-                return x / 2 if x.max() > 1 else x
-                #               ^^^^^^^^^^^ capture-failed: Export cannot follow this: it depends on a tensor's value, which is not known until the model runs
-
         class Unpool(nn.Module):
             def forward(self, x):
                 return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2) + 1
                 #      ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ unsupported-op
 
-        torch.export.export(Gate(), (torch.rand(3),))
         torch.onnx.export(Unpool(), (torch.rand(1, 1, 4, 4),), "unpool.onnx", dynamo=False)
     """)
 
@@ -127,9 +121,11 @@ def test_a_fault_of_each_other_family(project):
 TARGETS = {
     "jit-script": ("return x * np.sqrt(2)", "script-error", (2, 4), (2, 15)),
     "jit-trace": ("return x * x.sum().item()", "trace-frozen", (2, 4), (2, 15)),
+    "export": ("return x if x.max() > 1 else -x", "capture-failed", (2, 8), (9, 9)),
     "compile": ("print(x); return x + 1", "graph-break", (2, 10), (9, 9)),
     "onnx": ("return x.cummax(0)[0]", "unsupported-op", (2, 8), (9, 9)),
     "onnxruntime": ("return F.conv1d(x.double()[None], x.double()[None, None])", "missing-kernel", (2, 8), (9, 9)),
+    "tvm": ("return x.lgamma()", "unsupported-op", (2, 8), (9, 9)),
     "xla": ("return x[: int(x.sum())]", "recompiles", (2, 4), (9, 9)),
 }
 

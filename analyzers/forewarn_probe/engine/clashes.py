@@ -27,7 +27,8 @@ from forewarn_probe.protocol import Clash, Size
 
 _DTYPE = re.compile(
     r"dtype|data ?type|scalar ?type|not implemented for '|input type \(|can't be cast|bool(ean)? (tensor|mask)"
-    r"|must have the type|must be long|tensors used as indices|only supports? .*(float|integ)|(long|bool|float|integer|int64) tensor",
+    r"|must have the type|must be long|tensors used as indices"
+    r"|only supports? .*(float|integ)|(long|bool|float|integer|int64) tensor",
     re.IGNORECASE,
 )
 _INDEX = re.compile(
