@@ -108,6 +108,16 @@ FAULTY = {
         "self.rnn(x, (h, c))",
         "3, device=x.device",
     ),
+    "variable from another method": (
+        program(
+            "return x + self.start()",
+        ).replace(
+            "    def forward",
+            "    def start(self):\n        return torch.autograd.Variable(torch.ones(4))\n    def forward",
+        ),
+        "x + self.start()",
+        "4, device=next(self.parameters()).device",
+    ),
     "causal mask": (
         program(f"mask = {CAUSAL}(2)\nreturn self.attend(x, x, x, attn_mask=mask)", ATTEND),
         "self.attend(x, x, x, attn_mask=mask)",

@@ -129,24 +129,25 @@ def _moving_layer(built: Span, moved: Span | None, spot: Spot) -> Iterator[Propo
 
 def _making_there(clash: Clash, spot: Spot) -> Iterator[Proposal]:
     """The call passes only once all that it gets is there, such as both states of an LSTM."""
-    source, function = spot.source, _within(spot.source, spot.stack[0].span)[1]
+    source, made = spot.source, clash.details["made"]
+    if not made or any(span.path != spot.stack[0].span.path for span in made):
+        return
     calls = []
-    for span in clash.details["made"]:
-        if span.path != spot.stack[0].span.path:
-            return
-        where, scope = _within(source, span)
+    for where in map(source.range_of, made):
         call = source.enclosing(where, cst.Call)
-        if scope is not function or call is None or not call.args or source.ranges[call] != where:
+        if call is None or not call.args or source.ranges[call] != where:
             return
         calls.append(call)
-    if not calls or any(source.code(call.func).endswith(("Tensor", "from_numpy")) for call in calls):
+    if any(source.code(call.func).endswith(("Tensor", "from_numpy")) for call in calls):
         return
-    here = at_span(clash.details["made"][0], _CAUSES["made"], spot.files)
-    for name in clash.details["on_gpu"][:2]:
+    is_near = all(_within(source, span)[1] is _within(source, spot.stack[0].span)[1] for span in made)
+    in_method = all(function_at(span, spot) not in (None, "__init__") for span in made)
+    here = at_span(made[0], _CAUSES["made"], spot.files)
+    for name in clash.details["on_gpu"][:2] if is_near else ["next(self.parameters())"] * in_method:
         option = f"device={name}.device"
         edits = [_with_option(source, call, option) for call in calls]
         if compatible([Fix("", False, False, edits)]):
-            yield Proposal(3.0, here, f"Add {quote(option)}", edits, "move", True)
+            yield Proposal(3.0, here, f"Add {quote(option)}", edits, "move", is_near)
 
 
 def _with_option(source: Source, call: cst.Call, option: str) -> Edit:

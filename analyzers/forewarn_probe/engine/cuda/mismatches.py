@@ -26,11 +26,13 @@ _told: set[object] = set()
 
 @contextmanager
 def watched() -> Iterator[None]:
-    edges.watcher = _watch
+    variable_type: Any = type(torch.autograd.Variable)
+    edges.watcher, variable_type.__call__ = _watch, origins.variable
     try:
         yield
     finally:
         edges.watcher = None
+        del variable_type.__call__
 
 
 def is_repeat(message: Message) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.cuda import constructors, reading
-from forewarn_probe.engine.record import Op, Value
+from forewarn_probe.engine.record import Op, Value, value_of
 from forewarn_probe.places import Place, span_of
 from forewarn_probe.protocol import Span
 
@@ -22,6 +22,16 @@ _FACTORIES = set(
 
 placed: set[Value] = set()
 """Tensors that a real run may have elsewhere: the code sent them to some device, or a library asked for theirs."""
+
+_wrapped: dict[Value, Value] = {}
+
+
+def variable(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """`Variable(tensor)`, which no mode sees."""
+    result = type.__call__(cls, *args, **kwargs)
+    if args and isinstance(args[0], torch.Tensor) and value_of(args[0]).op:
+        _wrapped[value_of(result)] = value_of(args[0])
+    return result
 
 
 class Origin(NamedTuple):
@@ -45,6 +55,7 @@ def trace(value: Value, used: Place) -> tuple[list[Origin], list[Place]]:
     origins, way, seen, pending = [], [], {value}, [(value, used)]
     while pending:
         value, used = pending.pop(0)
+        value = _wrapped[value] if value in _wrapped and value not in placed else value
         op = value.op
         if value in placed or value.input or (op and _names_a_device(op) and not _fetches(op)):
             return [], []
