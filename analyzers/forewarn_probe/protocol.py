@@ -369,6 +369,8 @@ class Refusal(Message):
     details: dict[str, Any] = field(default_factory=dict)
     falls_back: bool = False
     """Whether the model still runs, with this op left to PyTorch or the CPU."""
+    count: int = 1
+    """More than 1 where it stands for the same op in repeated blocks."""
 
 
 @dataclass(frozen=True)

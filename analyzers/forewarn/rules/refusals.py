@@ -13,7 +13,9 @@ from forewarn_probe.protocol import Refusal, Verdict
 def findings(verdicts: list[Verdict], files: Files) -> Iterator[tuple[Verdict, Refusal, Finding]]:
     by_kind = {rule.KIND: rule for rule in rules().values() if hasattr(rule, "KIND")}
     refusals = [(verdict, refusal) for verdict in verdicts for refusal in verdict.refusals if refusal.stack]
-    counts = Counter(_site_of(verdict, refusal) for verdict, refusal in refusals)
+    counts = Counter[object]()
+    for verdict, refusal in refusals:
+        counts[_site_of(verdict, refusal)] += refusal.count
     for verdict, refusal in refusals:
         if total := counts.pop(_site_of(verdict, refusal), 0):
             found: Finding = by_kind[refusal.kind].check(verdict, refusal, Spot(files, refusal.stack, refusal.layer))

@@ -21,7 +21,7 @@ from forewarn_probe.protocol import Doubt
 _MARK = "_forewarn"
 _MOST_EDITS = 2000
 _SET_ITEM = Tensor.__setitem__
-_LAZY = nn.parameter.UninitializedTensorMixin
+LAZY = nn.parameter.UninitializedTensorMixin
 
 running: list[nn.Module] = []
 """The modules whose call is under way, outermost first."""
@@ -102,7 +102,7 @@ def summary(argument: Any) -> Any:
     if type(argument) in ATOMS:
         return argument
     if isinstance(argument, Tensor):
-        return argument if isinstance(argument, _LAZY) else value_of(argument)
+        return argument if isinstance(argument, LAZY) else value_of(argument)
     return [summary(item) for item in argument] if isinstance(argument, (list, tuple)) else argument
 
 
@@ -182,7 +182,7 @@ def _remember(results: list[Tensor], op: Op) -> None:
     if op.module is not None and op.args and type(op.args[0]) is Value:
         op.args[0].accepted.append(op)
     for result in results:
-        if not isinstance(result, _LAZY):
+        if not isinstance(result, LAZY):
             result.__dict__[_MARK] = Value(result, op)
     if op.name in recorder.watchers:
         recorder.watchers[op.name](value_of(results[0]), op)
@@ -191,7 +191,7 @@ def _remember(results: list[Tensor], op: Op) -> None:
 def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     tensor = args[0]
     # Weights are set up on demand, and so perhaps later than in a real run.
-    if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, _LAZY) or tensor.is_inference():
+    if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, LAZY) or tensor.is_inference():
         return
     if (tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
         recorder.edits.append(Edit(op, tensor))

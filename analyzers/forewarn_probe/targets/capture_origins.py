@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx, nn
 
@@ -15,10 +15,19 @@ from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.places import Place, is_user_file, user_frames
 from forewarn_probe.protocol import Frame, Layer, Refusal, Span
+from forewarn_probe.targets import abridging
 
 _MARK = "forewarn"
 _TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')
-_origins: list[tuple[str | None, list[Place]]] = []
+
+
+class _Origin(NamedTuple):
+    called: str | None
+    places: list[Place]
+    series: tuple[abridging.Series, ...] = ()
+
+
+_origins: list[_Origin] = []
 
 calling: list[str] = []
 """The torch functions whose call is under way, outermost first."""
@@ -30,7 +39,8 @@ def marking() -> Iterator[None]:
 
     def create_and_mark(*args: Any, **kwargs: Any) -> fx.Node:
         node = create(*args, **kwargs)
-        if _MARK not in node.meta.get("custom", {}) and (places := [Place.of(frame) for frame in user_frames()]):
+        places = [Place.of(frame) for frame in user_frames()]
+        if _MARK not in node.meta.get("custom", {}) and (places or abridging.current()):
             called = calling[0] if calling else None
             if hasattr(args[0], "output_graph"):
                 called, places = None, _inlined(args[0]) + places
@@ -38,7 +48,7 @@ def marking() -> Iterator[None]:
                 called, places = None, _replayed() or places
             # Every pass hands `custom` on to the nodes that it makes from this one.
             node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: len(_origins)}
-            _origins.append((called, places))
+            _origins.append(_Origin(called, places, abridging.current()))
         return node
 
     fx.proxy.TracerBase.create_node = create_and_mark  # type: ignore[method-assign]
@@ -66,12 +76,12 @@ def _replayed() -> list[Place]:
     if frame is None or not isinstance(module := frame.f_locals.get("self"), fx.GraphModule):
         return []
     name = re.split(r"[ :]", linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip())[0]
-    return next((_origin(node)[1] for node in module.graph.nodes if node.name == name), [])
+    return next((_origin(node).places for node in module.graph.nodes if node.name == name), [])
 
 
 def stack_of(node: fx.Node) -> list[Frame]:
     """The user's frames, innermost first. There are none within a model that is put together from torch's layers."""
-    if places := _origin(node)[1]:
+    if places := _origin(node).places:
         return [place.frame() for place in places]
     # Dynamo runs no frame of the user's.
     return frames_in(node.meta.get("stack_trace") or "")
@@ -87,16 +97,16 @@ def refusal(node: fx.Node, example: Example, reason: str | None = None) -> Refus
     modules = _modules(node, example.model)
     built = layers.birth_of(modules[-1]).frames or layers.birth_of(example.model).frames
     stack = stack_of(node) or [place.frame() for place, _ in built[:1]]
-    return Refusal(_name(node), stack, reason, layer=_layer(modules))
+    return Refusal(_name(node), stack, reason, layer=_layer(modules), count=abridging.times(_origin(node).series))
 
 
-def _origin(node: fx.Node) -> tuple[str | None, list[Place]]:
+def _origin(node: fx.Node) -> _Origin:
     index: int | None = node.meta.get("custom", {}).get(_MARK)
-    return (None, []) if index is None else _origins[index]
+    return _Origin(None, []) if index is None else _origins[index]
 
 
 def _name(node: fx.Node) -> str:
-    called = _origin(node)[0]
+    called = _origin(node).called
     op = node.meta.get("original_aten") or node.target
     namespace = getattr(op, "namespace", "aten")
     if namespace not in ("aten", "prims") or not called or called.startswith("_"):

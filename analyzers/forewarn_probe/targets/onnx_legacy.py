@@ -19,7 +19,7 @@ from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets import Answer, Options, abridging
 from forewarn_probe.targets.tracing import Bound, Origins, unanswered
 
 exporter: Any = importlib.import_module(
@@ -34,11 +34,10 @@ def ask(example: Example, options: Options) -> Answer:
         return Answer(opset, doubt=Doubt("opset", f"{_constants.ONNX_MIN_OPSET} to {_constants.ONNX_MAX_OPSET}"))
     bound, origins = Bound(example), Origins()
     with _exporting(bound, opset):
-        try:
-            with origins.marking():
-                graph, parameters, _, _ = exporter._create_jit_graph(bound, bound.inputs())
-        except BaseException as error:
-            return unanswered(error, example)
+        traced = abridging.attempt(example, lambda: _trace(bound, origins, example))
+        if isinstance(traced, Answer):
+            return traced
+        graph, parameters = traced
         failures: dict[tuple[str, int | None], Exception] = {}
         doubt = None
         with _disable_current_modes(), torch._C.DisableTorchFunction(), _passing_over(failures, origins):
@@ -49,10 +48,21 @@ def ask(example: Example, options: Options) -> Answer:
             except Exception as error:
                 doubt = None if failures else Doubt("backend", faults.summary(error))
     refusals = [
-        Refusal(op, origins.stack(index, example.model), *_reason(error), origins.layer(index))
+        Refusal(
+            op, origins.stack(index, example.model), *_reason(error), origins.layer(index), count=origins.times(index)
+        )
         for (op, index), error in failures.items()
     ]
     return Answer(opset, refusals, doubt=doubt)
+
+
+def _trace(bound: Bound, origins: Origins, example: Example) -> tuple[Any, Any] | Answer:
+    try:
+        with origins.marking():
+            graph, parameters, _, _ = exporter._create_jit_graph(bound, bound.inputs())
+    except BaseException as error:
+        return unanswered(error, example)
+    return graph, parameters
 
 
 def _dynamic(model: torch.nn.Module, given: dict[str, Any]) -> dict[str, Any]:

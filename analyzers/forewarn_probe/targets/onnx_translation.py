@@ -25,7 +25,7 @@ from torch.onnx._internal.exporter._torchlib._torchlib_registry import get_torch
 from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets import Answer, Options, abridging
 from forewarn_probe.targets.capture_origins import refusal, stack_of
 from forewarn_probe.targets.capture_run import attempt, outside_engine
 
@@ -92,7 +92,9 @@ def _capture(example: Example, options: Options) -> ExportedProgram | Answer:
     answers = []
     for strategy in CAPTURE_STRATEGIES:
         run = functools.partial(_capture_by, strategy, example.model, options.given)
-        result = attempt(example, options, run, strict="NonStrict" not in strategy.__name__)
+        strict = "NonStrict" not in strategy.__name__
+        capture = functools.partial(attempt, example, options, run, strict)
+        result = capture() if strict else abridging.attempt(example, capture)
         if not isinstance(result, Answer):
             return result
         answers.append(result)

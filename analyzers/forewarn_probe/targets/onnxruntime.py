@@ -43,7 +43,8 @@ def _ask_kernels(example: Example, options: Options, on_cpu: bool) -> Answer:
             details = {"node": gap.op, "dtypes": gap.dtypes}
             # One call may become many nodes.
             refusals.setdefault(
-                (found.op, *(each.span for each in found.stack)), replace(found, kind="kernel", details=details)
+                (found.op, *(each.span for each in found.stack)),
+                replace(found, kind="kernel", details=details, count=1),
             )
         else:
             trouble = trouble or f"no kernel for a `{gap.op}` that has no place in the source"

@@ -17,7 +17,7 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.record import recorder, running
 from forewarn_probe.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Fault, Frame, Layer, Span
-from forewarn_probe.targets import Answer
+from forewarn_probe.targets import Answer, abridging
 
 _TAG = re.compile(r"forewarn(\d+)")
 _ORDERINGS = ("aten::lt", "aten::le", "aten::gt", "aten::ge")
@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     owner: object
     within: int | None
     """The origin of the custom Function that it is a part of."""
+    series: tuple[abridging.Series, ...]
 
 
 class Origins:
@@ -61,7 +62,8 @@ class Origins:
         frames = list(user_frames())
         places, owner = [Place.of(frame) for frame in frames], receiver(frames[0]) if frames else None
         module = running[-1] if running else None
-        self.origins.append(Origin(getattr(func, "__name__", ""), places, module, owner, self._open))
+        name = getattr(func, "__name__", "")
+        self.origins.append(Origin(name, places, module, owner, self._open, abridging.current()))
         if self._open is not None:
             # The tracer loses a Function's results if there are scopes inside it.
             return action()
@@ -92,6 +94,9 @@ class Origins:
         return [
             place.frame() for place in places or [place for place, _ in layers.birth_of(module or model).frames[:1]]
         ]
+
+    def times(self, index: int | None) -> int:
+        return 1 if index is None else abridging.times(self.origins[index].series)
 
     def layer(self, index: int | None) -> Layer | None:
         origin = self.origins[index] if index is not None else None

@@ -1,0 +1,195 @@
+"""Leaves repeated blocks out of a capture, for a target that judges each op by its arguments alone.
+
+A call is left out where the same line has just called an equal block, that block's result is this one's input, and
+the result had the type of its own input. It would make the same ops again, so a copy of its input stands for it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import doubts
+from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine.calls import Example
+from forewarn_probe.engine.hollow.internals import unobserved
+from forewarn_probe.engine.hollow.trees import ATOMS
+from forewarn_probe.engine.record import LAZY, recorder
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.targets import Answer
+
+_T = TypeVar("_T")
+_DEEPEST_VALUE = 3
+_FEW_WEIGHTS = 20
+_HOLDERS = ("_parameters", "_buffers", "_modules")
+
+Twins = dict[int, tuple[nn.Module, nn.Module]]
+"""Each block that is left out, by its id, with the one that stands for it."""
+
+
+@dataclass(eq=False)
+class Series:
+    """Calls of equal blocks, each on the result of the one before. Only the first is captured."""
+
+    block: nn.Module
+    call: object
+    last: object = None
+    ops: Sequence[str] = ()
+    length: int = 1
+
+
+_open: list[Series] = []
+
+
+def current() -> tuple[Series, ...]:
+    """Those that an op made now stands for. Their lengths are known once the capture ends."""
+    return tuple(_open)
+
+
+def times(series: tuple[Series, ...]) -> int:
+    return math.prod(each.length for each in series)
+
+
+def attempt(example: Example, capture: Callable[[], _T]) -> _T:
+    """A capture that fails with blocks left out is made again with all of them."""
+    if not (twins := _rehearse(example)):
+        return capture()
+    with _Abridger(twins).watching(example.model), _emptied(twins):
+        result = capture()
+    return capture() if isinstance(result, Answer) else result
+
+
+def _rehearse(example: Example) -> Twins:
+    """The blocks that are never entered, if a weightless run makes the same ops without them as with them."""
+    if sum(1 for _ in example.model.parameters()) > _FEW_WEIGHTS:
+        abridger, whole = _Abridger({}), list[str]()
+        with suppress(Exception, doubts.Unavailable), doubts.ledger():
+            with abridger.watching(example.model):
+                _run(example, abridger.ops)
+            if twins := {key: pair for key, pair in abridger.left_out.items() if key not in abridger.entered}:
+                _run(example, whole)
+                return twins if whole == abridger.ops else {}
+    return {}
+
+
+def _run(example: Example, ops: list[str]) -> None:
+    def note(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        ops.append(getattr(func, "__name__", ""))
+        return call(func, args, kwargs)
+
+    call, recorder.call = recorder.call, note
+    try:
+        calls.run_module(example.model, calls.copied(example.args), calls.copied(example.kwargs))
+    finally:
+        recorder.call = call
+
+
+@contextmanager
+def _emptied(twins: Twins) -> Iterator[None]:
+    """`torch.export` spends most of its time on each weight, used or not."""
+    held = [(vars(block), name, vars(block)[name]) for block, _ in twins.values() for name in _HOLDERS]
+    for attributes, name, _ in held:
+        attributes[name] = {}
+    try:
+        yield
+    finally:
+        for attributes, name, value in held:
+            attributes[name] = value
+
+
+class _Abridger:
+    def __init__(self, hidden: Twins) -> None:
+        self.ops: list[str] = []
+        """In a rehearsal, those of the calls that were left out too."""
+        self.left_out: Twins = {}
+        self.entered: set[int] = set()
+        self._hidden = hidden
+        self._latest: dict[type, Series] = {}
+
+    @contextmanager
+    def watching(self, model: nn.Module) -> Iterator[None]:
+        blocks = [each for each in model.modules() if each is not model and _is_block(each)]
+        for block in blocks:
+            wrapper = _Forward(self._call, block, block.forward)
+            vars(block)["forward"] = functools.update_wrapper(wrapper, block.forward, updated=())
+        try:
+            yield
+        finally:
+            for block in blocks:
+                vars(block).pop("forward", None)
+
+    def _call(self, block: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        _, like = self._hidden.get(id(block), (block, block))
+        call, series = _describe(like, args, kwargs), self._latest.get(type(block))
+        start = len(self.ops)
+        if series and args and series.last is args[0] and series.call == call:
+            self.left_out[id(block)] = block, series.block
+            series.length += 1
+            series.last = args[0].clone()
+            self.ops[start:] = series.ops
+            return series.last
+        if like is not block:
+            raise RuntimeError("a block without its weights is needed after all")
+        self.entered.add(id(block))
+        _open.append(series := Series(block, call))
+        try:
+            result = forward(*args, **kwargs)
+        finally:
+            _open.pop()
+        # A block that keeps something, in itself or in an argument, must be called each time.
+        if call and _describe(block, (result, *args[1:]), kwargs) == call:
+            series.last, series.ops, self._latest[type(block)] = result, self.ops[start:], series
+        return result
+
+
+class _Forward(functools.partial[Any]):
+    """Tells our own attribute from the block's."""
+
+
+def _is_block(module: nn.Module) -> bool:
+    plain = not any(isinstance(each, torch.jit.ScriptModule) for each in module.modules())
+    return plain and bool(module._modules) and "forward" not in vars(module)
+
+
+def _describe(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    if not args or not isinstance(args[0], Tensor):
+        return None
+    with unobserved():
+        places = [Place.of(frame) for frame in user_frames()]
+        return places, tuple(_open), _type(args[0]), _block(block), _value([args[1:], kwargs])
+
+
+def _type(tensor: Tensor | None) -> object:
+    if tensor is None or isinstance(tensor, LAZY) or tensor.is_nested or tensor.layout != torch.strided:
+        return id(tensor)
+    # As text, since comparing a symbolic size would pin it.
+    return str(tensor.shape), str(tensor.stride()), tensor.dtype, tensor.requires_grad
+
+
+def _block(module: nn.Module | None) -> object:
+    if module is None:
+        return None
+    held = {name: value for name, value in vars(module).items() if not isinstance(value, (layers.Birth, _Forward))}
+    weights = {name: _type(each) for name, each in {**held.pop("_parameters"), **held.pop("_buffers")}.items()}
+    children = {name: _block(child) for name, child in held.pop("_modules").items()}
+    built = [place for place, _ in layers.birth_of(module).frames[:1]]
+    return type(module), weights, children, built, _value(held)
+
+
+def _value(value: Any, depth: int = 0) -> object:
+    """A snapshot: plain values by what they are, and all else by identity."""
+    if type(value) in ATOMS:
+        return type(value), value
+    if isinstance(value, (Tensor, nn.Module)) or callable(value) or depth > _DEEPEST_VALUE:
+        return id(value)
+    if isinstance(value, (list, tuple, set, dict)):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return type(value), [(_value(key, depth + 1), _value(item, depth + 1)) for key, item in items]
+    return id(value), _value(getattr(value, "__dict__", None), depth + 1)
