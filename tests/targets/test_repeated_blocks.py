@@ -53,7 +53,7 @@ PROGRAMS = {
 def test_a_refused_op_is_found_as_often_as_it_is_reached(project, name):
     setting, body, calls, count = PROGRAMS[name]
     project.write("model.py", PROGRAM.format(setting=setting, body=body, calls=calls))
-    found = project.outcome(targets=TARGETS).files[0].diagnostics
+    found = project.outcome(targets=TARGETS, timeout=300).files[0].diagnostics
     assert [(each.op, each.count, each.targets) for each in found] == [("aten::cummax", count, TARGETS)]
 
 

@@ -21,7 +21,8 @@ from forewarn_probe.protocol import Doubt
 _MARK = "_forewarn"
 _MOST_EDITS = 2000
 _SET_ITEM = Tensor.__setitem__
-LAZY = nn.parameter.UninitializedTensorMixin
+# Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
+LAZY: type = vars(nn.parameter)["UninitializedTensorMixin"]
 
 running: list[nn.Module] = []
 """The modules whose call is under way, outermost first."""

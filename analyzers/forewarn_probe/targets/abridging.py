@@ -40,7 +40,7 @@ class Series:
 
     block: nn.Module
     call: object
-    last: object = None
+    last: Any = None
     ops: Sequence[str] = ()
     length: int = 1
 
