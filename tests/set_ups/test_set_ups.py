@@ -64,9 +64,9 @@ def test_an_innocent_model_is_checked_without_an_example_and_has_hints(project):
     *_, outcome = project.session.check(path, project.settings(targets=[]), sights=True)
     assert not outcome.files[0].diagnostics
     assert statuses(outcome.files[0]) == {"Net": ("checked", "inferred")}
-    labels = [hint.label for hint in hints(path, outcome)]
-    assert labels[-1] == "[8192]"
-    assert "[B, 8192]" in labels
+    labels = [hint.label.removesuffix(" (guessed)") for hint in hints(path, outcome)]
+    assert labels[-1] == "[T, 8192]"
+    assert "[B, T, 8192]" in labels
 
 
 def test_an_exporter_names_the_call_that_it_refuses(project):
@@ -98,8 +98,12 @@ def test_a_fault_of_each_other_family(project):
             def __init__(self, width=1):
                 super().__init__()
 
+            def forward(self, x):
+                return x
+
         Unpacks()(torch.rand(2, 3, 4))
         Lacks()(torch.rand(2))
+        Narrow()(torch.rand(2))
         net = Narrow(depth=3)
         #     ^^^^^^^^^^^^^^^ model-error
         on_gpu = nn.Sequential(nn.Linear(4, 4)).cuda()
@@ -117,12 +121,20 @@ def test_a_fault_of_each_other_family(project):
     )
 
 
+@pytest.mark.needs_another_interpreter
+def test_a_branch_op_is_no_error(project):
+    body = "return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))"
+    project.write("model.py", f"class Net(nn.Module):\n    def forward(self, x):\n        {body}\nNet()(torch.ones(3))")
+    found = project.outcome(targets=[]).files[0].diagnostics
+    assert all(each.code == "not-checked" and "needs a newer torch" in each.message for each in found)
+
+
 # For each target: a line that it refuses, the finding, and the releases of torch that can be asked.
 TARGETS = {
     "jit-script": ("return x * np.sqrt(2)", "script-error", (2, 4), (2, 15)),
     "jit-trace": ("return x * x.sum().item()", "trace-frozen", (2, 4), (2, 15)),
     "export": ("return x if x.max() > 1 else -x", "capture-failed", (2, 8), (9, 9)),
-    "compile": ("print(x); return x + 1", "graph-break", (2, 10), (9, 9)),
+    "compile": ("print(x); return x + 1", "graph-break", (2, 13), (9, 9)),
     "onnx": ("return x.cummax(0)[0]", "unsupported-op", (2, 8), (9, 9)),
     "onnxruntime": ("return F.conv1d(x.double()[None], x.double()[None, None])", "missing-kernel", (2, 8), (9, 9)),
     "tvm": ("return x.lgamma()", "unsupported-op", (2, 8), (9, 9)),

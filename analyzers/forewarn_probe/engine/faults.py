@@ -21,6 +21,7 @@ FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
 
 _ATEN_NAMES = {"__add__": "add", "__iadd__": "add_", "__matmul__": "matmul", "__getitem__": "index"}
+_OLD_CONTROL_FLOW = re.compile(r"Current active mode .* not registered|no rule registered for HOP \w+ and mode")
 # Failures that come from this machine, and not from the code.
 _EXCUSES = (
     ("memory", re.compile(r"can't allocate memory|not enough memory|Cannot allocate memory|bad_alloc")),
@@ -108,6 +109,8 @@ def excuse(error: BaseException) -> Doubt | None:
         return Doubt("syntax", error.msg, Span(error.filename or "", error.lineno or 1))
     if isinstance(error, (OSError, EOFError)) or not isinstance(error, Exception) or _reads_environment(error):
         return Doubt("failed", summary(error), span)
+    if _OLD_CONTROL_FLOW.search(str(error)):
+        return Doubt("torch-version", "a newer torch, which can run `torch.cond` and its kin without weights", span)
     if lack := excuses.explain(error):
         return Doubt(lack[0], lack[1] or summary(error), span)
     return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)

@@ -6,7 +6,7 @@ import torch
 
 # Before these, the private APIs that a target hooks into differ too much, and a capture goes through Dynamo, which
 # refuses the engine's stand-ins.
-_OLDEST = {**dict.fromkeys(["export", "onnx", "onnxruntime", "tensorrt", "tvm"], "2.8"), "compile": "2.10"}
+_OLDEST = {**dict.fromkeys(["export", "onnx", "onnxruntime", "tensorrt", "tvm"], "2.8"), "compile": "2.13"}
 _TORCHSCRIPT = {"jit-script": "script", "jit-trace": "trace"}
 _LAST_WITH_TORCHSCRIPT = "2.15"
 
