@@ -71,12 +71,12 @@ def test_an_innocent_model_is_checked_without_an_example_and_has_hints(project):
 
 def test_an_exporter_names_the_call_that_it_refuses(project):
     project.check("""
-        class Unpool(nn.Module):
+        class Net(nn.Module):
             def forward(self, x):
-                return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2) + 1
-                #      ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ unsupported-op
+                return x.relu().lgamma() + 1
+                #      ^^^^^^^^^^^^^^^^^ unsupported-op
 
-        torch.onnx.export(Unpool(), (torch.rand(1, 1, 4, 4),), "unpool.onnx", dynamo=False)
+        torch.onnx.export(Net(), (torch.rand(4),), "net.onnx", dynamo=False)
     """)
 
 
@@ -178,3 +178,28 @@ def test_syntax_is_judged_by_the_users_python(project, python_release):
     else:
         assert found.code == "not-checked"
         assert "syntax error" in found.message
+
+
+@pytest.mark.needs_another_interpreter
+def test_an_annotation_may_name_what_only_a_type_checker_sees(project, python_release):
+    if python_release < (3, 14):
+        pytest.skip("annotations are evaluated at once")
+    report = project.check(
+        """
+        from typing import TYPE_CHECKING
+        if TYPE_CHECKING:
+            from torch import Tensor
+
+        class Net(nn.Module):
+            width: int
+
+            def __init__(self, width: int) -> None:
+                super().__init__()
+                self.fc = nn.Linear(width, 2)
+
+            def forward(self, x: Tensor) -> Tensor:
+                return self.fc(x)
+        """,
+        targets=[],
+    )
+    assert statuses(report) == {"Net": ("checked", "inferred")}

@@ -173,7 +173,7 @@ def _is_written_out(op: Op) -> bool:
     if op.place is None:
         return False
     instruction = dis.opname[op.place.code.co_code[op.place.instruction]]
-    return instruction.startswith(("BINARY_", "COMPARE_")) or op.name in op.place.code.co_names
+    return instruction.startswith(("BINARY_", "COMPARE_", "INPLACE_")) or op.name in op.place.code.co_names
 
 
 def _report(op: Op, pair: list[Value]) -> None:

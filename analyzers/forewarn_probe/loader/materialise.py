@@ -90,9 +90,11 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _publish(function: FunctionType, names: set[str], missing: dict[str, Doubt]) -> Iterator[Any]:
     scope = getattr(function.__globals__.get("__builtins__"), "scope", None)
+    if scope is None:
+        return
     # An annotation is kept as text, and its names are looked up later.
     annotated = {word for text in function.__annotations__.values() for word in re.findall(r"\w+", str(text))}
-    for name in sorted(names | annotated) if scope else ():
+    for name in sorted(names | annotated):
         value = _fetch(scope, name, missing)
         if isinstance(value, SlicedModule) and (inner := value.scope_of()):
             yield from (_fetch(inner, each, missing) for each in sorted(names) if each in inner.bindings)

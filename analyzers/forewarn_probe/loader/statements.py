@@ -7,6 +7,7 @@ import ast
 import copy
 import inspect
 import itertools
+import sys
 from collections.abc import Set
 from dataclasses import is_dataclass
 from types import ModuleType
@@ -71,7 +72,17 @@ class Definition(Step):
         has_fields = isinstance(self.node, ast.ClassDef) and any(
             isinstance(each, ast.AnnAssign) for each in self.node.body
         )
+        if has_fields and sys.version_info >= (3, 14) and not self.scope.flags & __future__.annotations.compiler_flag:
+            _quote_signatures(self.node)
         self.run_code(self.node, 0 if has_fields else __future__.annotations.compiler_flag)
+
+
+def _quote_signatures(definition: ast.AST) -> None:
+    """Since Python 3.14 they may name what does not exist, and `inspect.signature` would evaluate them."""
+    for node in ast.walk(definition):
+        field = "annotation" if isinstance(node, ast.arg) else "returns"
+        if (annotation := getattr(node, field, None)) and not isinstance(annotation, ast.Constant):
+            setattr(node, field, ast.copy_location(ast.Constant(ast.unparse(annotation)), annotation))
 
 
 class Statement(Step):
