@@ -42,7 +42,7 @@ class Prober:
             if stop is None or plan.real:
                 plan, confirm = replace(plan, real=stop is None), False
                 continue
-            doubt = Doubt(stop.cause, f"in {self.limits.seconds:g} s" if stop.cause == "timeout" else stop.detail)
+            doubt = self._doubt(stop)
             if not work or work in plan.skip or len(plan.skip) >= _MOST_STOPS:
                 facts.add(Unchecked(None, doubt))
                 yield facts
@@ -51,3 +51,8 @@ class Prober:
 
     def final(self, plan: Plan) -> Facts:
         return list(self.stages(plan))[-1]
+
+    def _doubt(self, stop: Stopped) -> Doubt:
+        if stop.cause == "timeout":
+            return Doubt("timeout", f"in {self.limits.seconds:g} s")
+        return Doubt("memory-limit" if stop.cause == "memory" else stop.cause, stop.detail)

@@ -20,7 +20,7 @@ from forewarn.ide.viewing import Viewer
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
 from forewarn.project.digest import digest_of
-from forewarn.project.files import Files, Unreadable
+from forewarn.project.files import Files, TooLarge, Unreadable
 from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
@@ -85,6 +85,10 @@ class Session:
             return
         try:
             source = files[path]
+        except TooLarge as error:
+            refusal = refusal_of(path, Doubt("limit", str(error)), files)
+            yield refusal if error.may_hold_models else Outcome([FileReport(str(path), [], [])], {}), Facts()
+            return
         except Unreadable as error:
             yield refusal_of(path, Doubt("unreadable", str(error)), files), Facts()
             return
@@ -128,7 +132,7 @@ def read_ahead(path: Path, text: str) -> None:
     source = Files({path: text})[path]
     if not syntax_error_in(source):
         outline_of(source)
-        digest_of(source.text)
+        digest_of(path, source.text)
 
 
 def _recheck(

@@ -6,6 +6,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+LARGEST_FILE = 5_000_000
+"""Of Python code, for the analyzers and the probe alike."""
 _KINDS: dict[str, type[Message]] = {}
 
 
@@ -110,6 +112,8 @@ class Prepare(Message):
 @dataclass(frozen=True)
 class Ready(Message):
     pid: int
+    installed: dict[str, int] = field(default_factory=dict)
+    """When each folder of packages had last changed, in nanoseconds, before torch was imported."""
 
 
 @dataclass(frozen=True)

@@ -78,13 +78,8 @@ def test_a_missing_base_class(project):
     assert statuses(report) == {"Net": ("skipped", None)}
 
 
-@pytest.mark.parametrize(
-    "data",
-    [b"import torch\nx = '\xe9'\n", b"import torch\n" + b"# padding\n" * 300_000, b"import torch\nx = " + b"(" * 5000],
-    ids=["undecodable", "too large", "too deep"],
-)
-def test_a_file_that_cannot_be_read(project, data):
-    (project.folder / "model.py").write_bytes(data)
+def test_a_file_that_cannot_be_read(project):
+    (project.folder / "model.py").write_bytes(b"import torch\nx = '\xe9'\n")
     [report] = project.outcome().files
     assert [each.code for each in report.diagnostics] == ["not-checked"]
 

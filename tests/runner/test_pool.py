@@ -1,12 +1,12 @@
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
 import time
 import venv
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -167,11 +167,25 @@ state["memo"] = b"learned"
 def test_a_dead_parent_is_replaced_even_if_its_scratch_folder_is_gone(new_probe):
     probe = new_probe()
     parent, folder = probe.run("import os, tempfile; say(os.getppid()); say(tempfile.gettempdir())")
-    os.killpg(int(parent), signal.SIGKILL)
+    for process in [psutil.Process(int(parent)), *psutil.Process(int(parent)).children()]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     assert eventually(lambda: is_gone(parent))
     shutil.rmtree(Path(folder).parent, ignore_errors=True)
     assert probe.run("say('again')") == ["again"]
     assert eventually(lambda: not psutil.pid_exists(int(parent)))
+
+
+@needs_fork
+def test_a_probe_ends_once_another_is_used_in_its_place(new_probe, tmp_path):
+    (other := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    other.chmod(0o755)
+    probe, ask = new_probe(idle=0.1), "import os; say(os.getppid())"
+    [first] = probe.run(ask, python=str(other))
+    time.sleep(0.3)
+    assert not is_gone(first)
+    probe.pool.warm(sys.executable)
+    assert eventually(lambda: is_gone(first))
 
 
 @both_ways

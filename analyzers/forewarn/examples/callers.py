@@ -1,7 +1,6 @@
 """Finds call sites in the project's other files, by following imports backwards from a file's models."""
 
 import ast
-import functools
 import os
 import re
 from collections import deque
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from forewarn.examples import hydra
 from forewarn.examples.sites import TARGET_CALL
+from forewarn.project.caching import per_file
 from forewarn.project.digest import words_of
 from forewarn.project.index import Index
 from forewarn_probe.protocol import Site
@@ -34,7 +34,7 @@ class Callers:
         self._offer(index.path, self.models)
         self._offer_registries()
         scripts = [each for each in index.neighbours if each.path.suffix in (".py", ".ipynb")]
-        self._importers = [(each, _import_words(index.code(each.path))) for each in scripts]
+        self._importers = [(each, _import_words(each.path, index.code(each.path))) for each in scripts]
         for _ in range(_MOST_FOLLOWED):
             if self._pending:
                 self._follow(self._pending.popleft())
@@ -124,8 +124,8 @@ class Callers:
                 yield each.bound
 
 
-@functools.lru_cache(maxsize=8192)
-def _import_words(code: str) -> frozenset[str]:
+@per_file(8192)
+def _import_words(_path: Path, code: str) -> frozenset[str]:
     """The words in its import statements, and `.` if one of them is relative."""
     return frozenset(re.findall(r"\w+|(?<= )\.", " ".join(_IMPORT.findall(code))))
 

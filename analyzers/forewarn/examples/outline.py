@@ -1,6 +1,5 @@
 """What a file imports and defines."""
 
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
+from forewarn.project.caching import per_file
 from forewarn.project.source import Source
 from forewarn.report import Range
 
@@ -47,7 +47,7 @@ class Outline:
         return self.imports.get(head, head) + dot + rest
 
 
-@functools.lru_cache(maxsize=64)
+@per_file(64)
 def outline_of(source: Source) -> Outline:
     outline = Outline()
     for node in source.ranges:

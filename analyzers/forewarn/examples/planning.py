@@ -6,7 +6,7 @@ from forewarn.examples import comments, hydra, models, sites
 from forewarn.examples.callers import Callers
 from forewarn.examples.imported import Imported
 from forewarn.examples.outline import Outline, outline_of
-from forewarn.project.files import Files
+from forewarn.project.files import Files, is_data
 from forewarn.project.index import Index
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
@@ -25,6 +25,8 @@ class Planner:
     def may_have_work(self) -> bool:
         """A glance that spares most files libcst's parser."""
         signs = ("torch", "forward", "forewarn:", "nn.")
+        if is_data(self._source.text):
+            return False
         return bool(self._imported) or any(sign in self._source.text for sign in signs)
 
     def plan(self) -> Plan | None:

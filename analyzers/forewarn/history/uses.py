@@ -1,7 +1,6 @@
 """Where a file uses something in the table."""
 
 import ast
-import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from forewarn.history.guards import is_guarded
 from forewarn.history.names import Names
 from forewarn.history.table import BY_NAME, CHANGES, METHODS, Change
 from forewarn.history.tensors import is_tensor
+from forewarn.project.caching import per_file
 from forewarn.project.parsing import parsed
 from forewarn.project.source import Source
 from forewarn.report import Range
@@ -63,7 +63,7 @@ def may_have_uses(text: str) -> bool:
     return not _SIGNS.isdisjoint(words) or any(each in text for each in (*_ARGUMENTS, "torch.tensor import"))
 
 
-@functools.lru_cache(maxsize=64)
+@per_file(64)
 def uses_in(source: Source) -> tuple[Use, ...]:
     tree = parsed(source.text)
     if tree is None:

@@ -1,12 +1,16 @@
 """What a search of the project needs of a file. Python's own parser makes it, at a small part of libcst's cost."""
 
 import ast
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from forewarn.project.bulk import excess_in
+from forewarn.project.caching import per_file
 from forewarn.project.parsing import parsed
 
+# Below this, no nesting makes a parse slow.
+_SMALL = 30_000
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -47,10 +51,10 @@ class Digest:
         return leads
 
 
-@functools.lru_cache(maxsize=512)
-def digest_of(code: str) -> Digest:
+@per_file(512)
+def digest_of(_path: Path, code: str) -> Digest:
     """Empty where the code cannot be parsed."""
-    tree = parsed(code)
+    tree = None if len(code) > _SMALL and excess_in(code) else parsed(code)
     if tree is None:
         return Digest()
     digest = Digest(list(_imports(tree)))

@@ -1,20 +1,40 @@
 """The files that one check reads. Unsaved buffers override the disk."""
 
-import functools
-from collections.abc import Mapping
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from forewarn.project import ipynb
+from forewarn.project.caching import per_file
 from forewarn.project.notebooks import is_notebook
 from forewarn.project.source import Source, encoding_of
+from forewarn_probe.protocol import LARGEST_FILE
 
-LARGEST_FILE = 2_000_000
 # Most of a notebook is its outputs.
 LARGEST_NOTEBOOK = 100_000_000
+_LARGE_CODE = 300_000
+_SIGNS = ("torch", "forewarn:", "nn.Module", "def forward")
+_CHUNK = 1 << 20
 
 
 class Unreadable(Exception):
     """The message says why."""
+
+
+class TooLarge(Unreadable):
+    def __init__(self, subject: str, parts: Iterable[str]) -> None:
+        super().__init__(f"{subject} is larger than {LARGEST_FILE // 1_000_000} MB")
+        self.may_hold_models = any(map(_may_hold_models, parts))
+
+
+def is_data(code: str) -> bool:
+    """Whether it is large and has no sign of torch. It is then not parsed, and nothing is said of it."""
+    return len(code) > _LARGE_CODE and not _may_hold_models(code)
+
+
+def _may_hold_models(code: str) -> bool:
+    return any(sign in code for sign in _SIGNS)
 
 
 class Files:
@@ -35,14 +55,17 @@ class Files:
     def text(self, path: Path) -> str:
         """A file's text, or a notebook's script, without making the check depend on it."""
         if path in self.buffers:
+            if len(self.buffers[path]) > LARGEST_FILE:
+                raise TooLarge("its code" if is_notebook(path) else "it", [self.buffers[path]])
             return self.buffers[path]
         if is_notebook(path):
-            if len(script := saved_notebook(path).script.text) > LARGEST_FILE:
-                raise Unreadable(f"its code is larger than {LARGEST_FILE // 1_000_000} MB")
-            return script
+            notebook = saved_notebook(path)
+            if sum(len(cell.source) for cell in notebook.cells) > LARGEST_FILE:
+                raise TooLarge("its code", (cell.source for cell in notebook.cells))
+            return notebook.script.text
         try:
-            if path.stat().st_size > LARGEST_FILE:
-                raise Unreadable(f"it is larger than {LARGEST_FILE // 1_000_000} MB")
+            if _status(path).st_size > LARGEST_FILE:
+                raise TooLarge("it", _chunks(path))
             data = path.read_bytes()
             return data.decode(encoding_of(data))
         except OSError as error:
@@ -53,7 +76,7 @@ class Files:
 
 def saved_notebook(path: Path) -> ipynb.Notebook:
     try:
-        status = path.stat()
+        status = _status(path)
         if status.st_size > LARGEST_NOTEBOOK:
             raise Unreadable(f"it is larger than {LARGEST_NOTEBOOK // 1_000_000} MB, so its outputs need clearing")
         return _notebook(path, status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size)
@@ -63,12 +86,26 @@ def saved_notebook(path: Path) -> ipynb.Notebook:
         raise Unreadable(str(error)) from None
 
 
-@functools.lru_cache(maxsize=64)
+def _status(path: Path) -> os.stat_result:
+    """Reading a pipe or a device may never end."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("it is not a regular file")
+    return status
+
+
+def _chunks(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
+            yield chunk.decode("latin-1")
+
+
+@per_file(64)
 def _notebook(path: Path, *_version: int) -> ipynb.Notebook:
     return ipynb.read(path.read_bytes())
 
 
-@functools.lru_cache(maxsize=64)
+@per_file(64)
 def _source(path: Path, text: str) -> Source:
     """Shared between checks, so that a file that has not changed is not parsed again."""
     return Source(path, text)

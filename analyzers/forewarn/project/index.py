@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from forewarn.project.caching import per_file
 from forewarn.project.digest import Digest, Import, digest_of
 from forewarn.project.discovery import Neighbour, neighbours
-from forewarn.project.files import Files, Unreadable
+from forewarn.project.files import Files, Unreadable, is_data
 from forewarn.project.notebooks import is_notebook
 from forewarn.project.settings import Settings
+from forewarn_probe.protocol import LARGEST_FILE
 
-_LARGEST_CODE = 300_000
 # Most of a notebook is its pictures.
 _LARGEST_NOTEBOOK = 20_000_000
 
@@ -31,10 +32,10 @@ class Index:
         return list(neighbours(self.path, self.settings))
 
     def code(self, path: Path) -> str:
-        """A file's text, or a notebook's script. Empty for one that is missing, unreadable or huge."""
+        """A file's text, or a notebook's script. Empty for one that is missing or unreadable, or is data."""
         if path not in self._code:
             buffer = self.files[path].text if path == self.path and is_notebook(path) else self.files.buffers.get(path)
-            self._code[path] = _saved_code(path) if buffer is None else buffer
+            self._code[path] = _saved_code(path) if buffer is None else "" if is_data(buffer) else buffer
         return self._code[path]
 
     def depend_on(self, paths: Iterable[Path]) -> None:
@@ -42,7 +43,7 @@ class Index:
             self.files.keep(path, self.code(path))
 
     def digest(self, path: Path) -> Digest:
-        return digest_of(self.code(path))
+        return digest_of(path, self.code(path))
 
     def resolve(self, module: str, importer: Path) -> Path | None:
         """The project's file for a module's name. It looks where the probe's loader does."""
@@ -90,9 +91,10 @@ def _saved_code(path: Path) -> str:
     return _read(path, status.st_mtime_ns, status.st_size)
 
 
-@functools.lru_cache(maxsize=8192)
+@per_file(8192)
 def _read(path: Path, _modified: int, size: int) -> str:
     try:
-        return Files({}).text(path) if size < (_LARGEST_NOTEBOOK if is_notebook(path) else _LARGEST_CODE) else ""
+        code = Files({}).text(path) if size < (_LARGEST_NOTEBOOK if is_notebook(path) else LARGEST_FILE) else ""
     except (Unreadable, OSError):
         return ""
+    return "" if is_data(code) else code

@@ -10,7 +10,7 @@ from pathlib import Path
 from forewarn.project.magics import without_magics
 from forewarn.project.parsing import parse, parsed
 from forewarn.report import Position, Range
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import LARGEST_FILE, Doubt
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL_MAGIC = re.compile(r"(?:\s|#[^\r\n]*+)*+%%(\w+)")
@@ -40,7 +40,8 @@ def is_notebook(path: Path | str) -> bool:
 def join_cells(cells: Sequence[str]) -> Script:
     parts, starts, line = [], [], 1
     for cell in cells:
-        code, lines = _python_in(cell)
+        # A notebook with such a cell is refused, so it need not be parsed.
+        code, lines = _python_in(cell) if len(cell) <= LARGEST_FILE else (f"{cell}\n", cell.count("\n") + 1)
         parts.append(code)
         starts.append(line)
         line += lines

@@ -10,6 +10,7 @@ from pathlib import Path
 import libcst as cst
 
 from forewarn.project.source import Source
+from forewarn_probe.protocol import LARGEST_FILE
 
 _Text = cst.FormattedString | cst.TemplatedString | cst.ConcatenatedString
 _Field = cst.FormattedStringExpression | cst.TemplatedStringExpression
@@ -18,7 +19,7 @@ _MAY_BE_NEWER = re.compile(r"""\b(?:def|class|type|except)\b|\br?[ft]r?["']|f-st
 
 def parsed(code: str) -> ast.Module | None:
     try:
-        return parse(code)
+        return parse(code) if len(code) <= LARGEST_FILE else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import re
+import sys
 import tokenize
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TypeVar
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from forewarn.project.bulk import DEEPEST, excess_in
 from forewarn.report import Position, Range
 from forewarn_probe.protocol import Span
 
@@ -35,8 +37,15 @@ class Source:
         self.lines = split_lines(text)
 
     @functools.cached_property
+    def excess(self) -> str | None:
+        """The limit that its code passes, if any. Its tree is then empty."""
+        return excess_in(self.text)
+
+    @functools.cached_property
     def tree(self) -> cst.Module:
-        return cst.parse_module(self.text)
+        # Each level takes three frames of a visitor.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * DEEPEST))
+        return cst.parse_module("" if self.excess else self.text)
 
     @functools.cached_property
     def ranges(self) -> dict[cst.CSTNode, Range]:

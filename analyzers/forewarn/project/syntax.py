@@ -8,11 +8,13 @@ import libcst as cst
 from forewarn.project.source import Source
 from forewarn_probe.protocol import Doubt, Span
 
-_TOO_DEEP = Doubt("unreadable", "its code is nested too deeply to parse")
+_TOO_DEEP = Doubt("limit", "its code is nested more deeply than Python can parse")
 
 
 def syntax_error_in(source: Source) -> Doubt | None:
-    # Python's parser goes first: it points at the true line, and refuses nesting that would crash libcst's.
+    if source.excess:
+        return Doubt("limit", source.excess)
+    # Python's parser goes first: it points at the true line, and refuses nesting on which libcst's is slow.
     own = _pythons_complaint(source)
     if own and (own == _TOO_DEEP or "too many" in own.subject):
         return own

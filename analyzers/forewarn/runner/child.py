@@ -1,20 +1,20 @@
 """The runner's end of one child: what it says, and the watch on its time and memory."""
 
 import json
-import shutil
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
 
 import psutil
 
 from forewarn.errors import Cancelled
+from forewarn.runner.interpreter import modified
+from forewarn.runner.launcher import Launcher
 from forewarn_probe.protocol import Exited, Finished, Message, Plan, Prepare, Ready, Stopped, Working, decode, encode
 
 # How often limits and cancellation are looked at. Memory fills at a few gigabytes a second, so little slips by.
@@ -38,7 +38,7 @@ class Line:
 
 class Child:
     def __init__(
-        self, line: Line, prepare: Prepare, scratch: Path, observe: Callable[["Child", Message], None]
+        self, line: Line, prepare: Prepare, launcher: Launcher, observe: Callable[["Child", Message], None]
     ) -> None:
         """`observe` hears of `Ready`, `Finished` and the memo, on the thread that reads them."""
         self.settled = threading.Event()  # It is ready, or never will be.
@@ -51,13 +51,20 @@ class Child:
         self._over = threading.Event()  # It has finished its plan, or died.
         self._unwanted = False
         self._clock = 0.0
-        threading.Thread(target=self._listen, args=(prepare, scratch, observe), daemon=True).start()
+        self._pid = 0
+        self._installed: dict[str, int] = {}
+        threading.Thread(target=self._listen, args=(prepare, launcher, observe), daemon=True).start()
 
     @property
     def ready(self) -> bool:
         with suppress(psutil.Error):
             return bool(self._process and not self._over.is_set() and self._process.status() != psutil.STATUS_ZOMBIE)
         return False
+
+    @property
+    def outdated(self) -> bool:
+        """Whether a package has been installed or removed since its interpreter started."""
+        return any(modified(folder) != then for folder, then in self._installed.items())
 
     def run(self, plan: Plan, limits: Limits, cancelled: Callable[[], bool]) -> Iterator[Message]:
         self._clock = time.monotonic()
@@ -108,13 +115,15 @@ class Child:
             self._kill()
             return
 
-    def _listen(self, prepare: Prepare, scratch: Path, observe: Callable[["Child", Message], None]) -> None:
+    def _listen(self, prepare: Prepare, launcher: Launcher, observe: Callable[["Child", Message], None]) -> None:
         status = None
         try:
             self._send(prepare)
             for message in self._read():
                 match message:
-                    case Ready(pid):
+                    case Ready(pid, installed):
+                        self._pid, self._installed = pid, installed
+                        launcher.watch(pid)
                         with suppress(psutil.Error):
                             self._process = psutil.Process(pid)
                         if self._unwanted:
@@ -148,8 +157,8 @@ class Child:
         self._gone.set()
         self._messages.put(self.failure)
         self.settled.set()
-        if self._process:
-            shutil.rmtree(scratch / str(self._process.pid), ignore_errors=True)
+        if self._pid:
+            launcher.clear_away(self._pid)
 
     def _read(self) -> Iterator[Message]:
         with suppress(OSError):

@@ -18,7 +18,7 @@ torch = distribution("torch")
 sys.stdout.buffer.write(os.fsencode(f"{torch.version}\\n{torch.locate_file('')}"))
 """
 _PATIENCE_SECONDS = 10
-_versions: dict[str, tuple[tuple[int, int] | None, Path, float | None]] = {}
+_versions: dict[str, tuple[tuple[int, int] | None, Path, object]] = {}
 
 
 def find_interpreter(requested: str | None) -> str:
@@ -39,8 +39,8 @@ def find_interpreter(requested: str | None) -> str:
 
 
 def torch_version(python: str) -> tuple[int, int] | None:
-    """From the package's metadata, so torch is not imported. Asked again only once its folder of packages changes."""
-    if python not in _versions or _modified(_versions[python][1]) != _versions[python][2]:
+    """From the package's metadata, so torch is not imported. Asked again only once it or its packages change."""
+    if python not in _versions or (identity(python), modified(_versions[python][1])) != _versions[python][2]:
         try:
             answer = subprocess.run(
                 [python, "-B", "-c", _ASK_VERSION],
@@ -53,13 +53,22 @@ def torch_version(python: str) -> tuple[int, int] | None:
             answer = b""
         found = re.search(r"^(\d+)\.(\d+).*\n(.+)", os.fsdecode(answer), re.MULTILINE)
         packages = Path(found[3].strip() if found else python)
-        _versions[python] = (int(found[1]), int(found[2])) if found else None, packages, _modified(packages)
+        version = (int(found[1]), int(found[2])) if found else None
+        _versions[python] = version, packages, (identity(python), modified(packages))
     return _versions[python][0]
 
 
-def _modified(path: Path) -> float | None:
+def identity(python: str) -> object:
+    """Changes when the interpreter is replaced, or its link leads elsewhere."""
     try:
-        return path.stat().st_mtime
+        return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in (os.lstat(python), os.stat(python))]
+    except OSError:
+        return None
+
+
+def modified(path: Path | str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
     except OSError:
         return None
 

@@ -1,6 +1,7 @@
 """Starts probe processes, in their environment and under the janitor's eye."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -76,13 +77,27 @@ class Launcher:
                 self._tell_janitor(f"-{process.pid}")
         return process.wait()
 
+    def watch(self, child: int) -> None:
+        """A fork leads a process group of its own, which the end of its parent does not reach."""
+        with self._lock:
+            self._tell_janitor(f"+{child}")
+
+    def clear_away(self, child: int) -> None:
+        """End what a dead child has started, and remove its temporary files."""
+        with self._lock:
+            if sys.platform != "win32":  # There, the number may already be another process's.
+                janitor.kill(child)
+            self._tell_janitor(f"-{child}")
+        shutil.rmtree(self.scratch / str(child), ignore_errors=True)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             processes = list(self._processes)
         for process in processes:
             self.stop(process)
-        self._janitor.communicate()
+        with self._lock:
+            self._janitor.communicate()
 
     def _tell_janitor(self, line: str) -> None:
         assert self._janitor.stdin

@@ -18,19 +18,25 @@ __all__ = ["Limits", "ProbePool"]
 
 ENTRY = Path(protocol.__file__).with_name("main.py")
 START_UP_SECONDS = 300
+IDLE_SECONDS = 600
 
 
 class ProbePool:
     """Thread-safe. It starts nothing until it is needed, and leaves nothing behind."""
 
-    def __init__(self, jobs: int = 1, *, fork: bool = sys.platform == "linux", entry: Path = ENTRY) -> None:
+    def __init__(
+        self, jobs: int = 1, *, fork: bool = sys.platform == "linux", entry: Path = ENTRY, idle: float = IDLE_SECONDS
+    ) -> None:
+        """A probe that has been `idle` for so many seconds ends, unless it was the last one used."""
+        self._idle = idle
+        self._used: dict[str, float] = {}
         self._slots = threading.Semaphore(jobs)
         self._fork = fork
         self._entry = entry
         self._lock = threading.Lock()
         self._launcher: Launcher | None = None
         self._supplies: dict[str, Supply] = {}
-        self._closed = False
+        self._closed = threading.Event()
 
     def run(self, python: str, plan: Plan, limits: Limits, cancel: threading.Event | None = None) -> Iterator[Message]:
         """Yield a child's messages as they arrive. If it does not finish, the last one is `Stopped`.
@@ -39,7 +45,7 @@ class ProbePool:
         """
 
         def cancelled() -> bool:
-            return self._closed or (cancel is not None and cancel.is_set())
+            return self._closed.is_set() or (cancel is not None and cancel.is_set())
 
         while not self._slots.acquire(timeout=TICK):
             if cancelled():
@@ -60,7 +66,7 @@ class ProbePool:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
             for supply in self._supplies.values():
                 supply.close()
             self._supplies.clear()
@@ -70,16 +76,29 @@ class ProbePool:
 
     def _supply(self, python: str) -> Supply:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise Cancelled
-            self._launcher = self._launcher or Launcher(self._entry)
+            if self._launcher is None:
+                self._launcher = Launcher(self._entry)
+                threading.Thread(target=self._retire_idle, daemon=True).start()
+            self._used[python] = time.monotonic()
+            if python in self._supplies and self._supplies[python].outdated:
+                self._supplies.pop(python).close()
             if python not in self._supplies:
                 self._supplies[python] = (Forks if self._fork else Spawns)(self._launcher, python)
             return self._supplies[python]
 
+    def _retire_idle(self) -> None:
+        while not self._closed.wait(self._idle / 10):
+            with self._lock:
+                last = max(self._used.values(), default=0)
+                for python, supply in list(self._supplies.items()):
+                    if supply.outdated or self._used[python] < min(last, time.monotonic() - self._idle):
+                        self._supplies.pop(python).close()
+
     def _ready_child(self, python: str, cancelled: Callable[[], bool]) -> Child:
-        # A probe that died while it waited gets one successor.
-        for _ in range(2):
+        # A probe that died or went out of date while it waited gets one successor.
+        for is_successor in (False, True):
             if cancelled():
                 raise Cancelled
             supply = self._supply(python)
@@ -89,7 +108,7 @@ class ProbePool:
                 if cancelled():
                     supply.put_back(child)
                     raise Cancelled
-            if child.ready:
+            if child.ready and (is_successor or not child.outdated):
                 return child
             child.dismiss()
             with self._lock:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from forewarn.errors import Cancelled, ForewarnError
 from forewarn.runner.child import Child, Line
+from forewarn.runner.interpreter import identity
 from forewarn.runner.launcher import Launcher
 from forewarn_probe.protocol import Finished, Message, Prepare, Ready
 
@@ -19,6 +20,12 @@ class Supply(ABC):
         self._lock = threading.RLock()
         self._spares: list[Child] = []  # Oldest first. Each knows more than the one before.
         self._libraries: dict[str, None] = {}
+        self._closed = False
+        self._identity = identity(python)
+
+    @property
+    def outdated(self) -> bool:
+        return identity(self._python) != self._identity
 
     @abstractmethod
     def warm(self) -> None:
@@ -38,13 +45,16 @@ class Supply(ABC):
         """Keep a child that never got its plan, or a burst of saves would order one each."""
         with self._lock:
             self._spares.insert(0, child)
+            if self._closed:
+                self._dismiss(len(self._spares))
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._dismiss(len(self._spares))
 
     def _order(self, prepare: Prepare) -> None:
-        self._spares.append(Child(self._connect(), prepare, self._launcher.scratch, self._observe))
+        self._spares.append(Child(self._connect(), prepare, self._launcher, self._observe))
 
     def _dismiss(self, count: int) -> None:
         for spare in self._spares[:count]:
@@ -69,7 +79,6 @@ class Forks(Supply):
     def __init__(self, launcher: Launcher, python: str) -> None:
         super().__init__(launcher, python)
         self._lines = 0
-        self._closed = False
         self._last_lesson = Prepare()
         self._control, theirs = socket.socketpair()
         with theirs:
@@ -95,7 +104,6 @@ class Forks(Supply):
     def close(self) -> None:
         with self._lock:
             super().close()
-            self._closed = True
             self._control.close()
             self._stop_if_unused()
 
@@ -132,7 +140,7 @@ class Spawns(Supply):
 
     def warm(self) -> None:
         with self._lock:
-            if not self._spares:
+            if not self._spares and not self._closed:
                 self._order(Prepare(warm=True, libraries=list(self._libraries)))
 
     def take(self) -> Child:

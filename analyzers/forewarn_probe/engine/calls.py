@@ -234,6 +234,7 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if state.repeats[id(module)] > _MOST_CALLS:
             raise doubts.Unavailable(Doubt("loop", type(module).__name__))
     state.finished, state.started = {}, recorder.ops
+    recorder.counted_from = recorder.ops
     key = layers.model_key(module)
     inputs = types_of([args, kwargs])
     kept = copied(args), copied(kwargs)

@@ -19,6 +19,7 @@ from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
 
 _MARK = "_forewarn"
+_MOST_OPS = 250_000
 _MOST_EDITS = 2000
 _SET_ITEM = Tensor.__setitem__
 # Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
@@ -136,6 +137,8 @@ class Recorder(TorchFunctionMode):
         self.ops = 0
         """How many calls have made tensors."""
         self.limit: int | None = None
+        self.counted_from = 0
+        """Where the count towards `_MOST_OPS` began: at the last call of a model."""
         self.watchers: dict[str, Callable[[Value, Op], None]] = {}
         """What to tell of each result, by the name of its op."""
         self.edits: deque[Edit] = deque(maxlen=_MOST_EDITS)
@@ -180,6 +183,9 @@ def _remember(results: list[Tensor], op: Op) -> None:
     recorder.ops += 1
     if recorder.limit is not None and recorder.ops > recorder.limit:
         raise Unavailable(Doubt("loop", op.name))
+    if recorder.ops - recorder.counted_from > _MOST_OPS:
+        recorder.counted_from = recorder.ops
+        raise Unavailable(Doubt("ops", f"{_MOST_OPS:,}"))
     if op.module is not None and op.args and type(op.args[0]) is Value:
         op.args[0].accepted.append(op)
     for result in results:

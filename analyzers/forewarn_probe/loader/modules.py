@@ -28,7 +28,7 @@ from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.imports import Import
 from forewarn_probe.loader.scope import UNBOUND, Scope, overridden_builtins
 from forewarn_probe.loader.step import FORWARD, Context, forward_of
-from forewarn_probe.protocol import Read
+from forewarn_probe.protocol import LARGEST_FILE, Doubt, Read
 from forewarn_probe.stand_ins import packages
 
 _variables = vars(ModuleType)["__dict__"].__get__
@@ -130,6 +130,9 @@ def _import_package_first(name: str, tree: ast.Module) -> None:
 def parse(path: str) -> ast.Module:
     channel.emit(Read(path))
     if path not in places.sources:
+        if os.path.getsize(path) > LARGEST_FILE:
+            name = os.path.basename(path)
+            raise Unavailable(Doubt("limit", f"it needs `{name}`, which is larger than {LARGEST_FILE // 1_000_000} MB"))
         with tokenize.open(path) as file:
             places.sources[path] = file.read()
     return ast.parse(places.sources[path], path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import gc
+import importlib.util
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from forewarn_probe.process.channel import Channel
 from forewarn_probe.protocol import Finished, Message, Plan, Prepare, Ready, Stopped
 
 _IDLE_SECONDS = 0.25
+_installed: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class Work:
     import_memo: Callable[[bytes], None]
     limber_up: Callable[[], None] = lambda: None
     """For an idle child: a fork must first copy or map each page that it touches, which can double a check's time."""
+
+
+def note_installation() -> None:
+    """An installer adds or removes an entry in one of these folders, whatever package it changes."""
+    torch = importlib.util.find_spec("torch")
+    own = list(torch.submodule_search_locations or ()) if torch else []
+    for folder in [*libraries.SITE_FOLDERS, *own]:
+        with suppress(OSError):
+            _installed[folder] = os.stat(folder).st_mtime_ns
 
 
 def prepare(request: Prepare | None, work: Work | Exception) -> None:
@@ -55,7 +66,7 @@ def live(channel: Channel, work: Work | Exception, scratch: str) -> NoReturn:
             raise work
         _use_own_temporary_folder(scratch)
         known = set(sys.modules)
-        channel.send(Ready(os.getpid()))
+        channel.send(Ready(os.getpid(), _installed))
         if not channel.has_mail(_IDLE_SECONDS):
             with suppress(Exception), doubts.ledger():
                 work.limber_up()

@@ -26,7 +26,7 @@ _FORK_SAFE = {
 # These start threads or change global settings on import, and a library above may be what pulled them in.
 _UNSAFE = ("grpc", "jax", "tensorflow", "torch.testing._internal.common_utils")
 _TARGETS = "forewarn_probe.targets."
-_SITE_FOLDERS = tuple(os.path.join(folder, "") for folder in [*site.getsitepackages(), site.getusersitepackages()])
+SITE_FOLDERS = tuple(os.path.join(folder, "") for folder in [*site.getsitepackages(), site.getusersitepackages()])
 
 
 def imported_since(known: set[str]) -> list[str]:
@@ -55,4 +55,4 @@ def _is_library(name: str) -> bool:
         spec = importlib.util.find_spec(package)
     except (ImportError, ValueError):
         return False
-    return bool(spec and spec.origin and spec.origin.startswith(_SITE_FOLDERS))
+    return bool(spec and spec.origin and spec.origin.startswith(SITE_FOLDERS))

@@ -27,6 +27,8 @@ def serve(control_descriptor: int, work: child.Work | Exception, scratch: str) -
             pid = os.fork()
         if pid == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            with guard.lifted():
+                os.setpgid(0, 0)  # So that what native code starts ends with this child.
             control.close()
             for other in _channels.values():
                 os.close(other)

@@ -15,6 +15,7 @@ from forewarn_probe.process.channel import Channel
 def serve(mode: str, scratch: str, load: Callable[[], child.Work]) -> None:
     incoming, outgoing = _take_standard_streams()
     _volunteer_for_the_oom_killer()
+    child.note_installation()
     work = _load(scratch, load)
     if mode == "fork":
         parent.serve(incoming, work, scratch)
