@@ -3,8 +3,10 @@
 import itertools
 import os
 import site
+import subprocess
 import sys
 import venv
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -33,6 +35,14 @@ class Net(nn.Module):
 # The test finds the child by this name, and lets it go on by making the file.
 WAIT = "ctypes.CDLL(None).prctl(15, b'waiting')\n    while not os.path.exists('{go}'): time.sleep(0.01)"
 SIZES = itertools.count(100)
+
+
+def waiting_below(process):
+    found = []
+    for each in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [each] if each.name() == "waiting" and is_alive(each) else []
+    return found
 
 
 class Desk:
@@ -66,13 +76,7 @@ class Desk:
         return list(filter(is_alive, self.server.children(recursive=True)))
 
     def waiting(self):
-        found = []
-        for each in self.family():
-            try:
-                found += [each] if each.name() == "waiting" else []
-            except psutil.NoSuchProcess:
-                continue
-        return found
+        return waiting_below(self.server)
 
     async def in_mid_check(self, before=""):
         self.save(before + self.wait)
@@ -184,6 +188,24 @@ async def test_a_file_goes_while_it_is_checked(desk, renamed):
     await ended(child)
     assert not desk.editor.messages
     assert not (renamed and desk.editor.diagnostics.get(old.as_uri()))
+
+
+async def test_files_go_while_the_command_checks_them(tmp_path):
+    files = [tmp_path / "a.py", tmp_path / "b.py"]
+    for file in files:
+        file.write_text(MODEL.format(trouble=WAIT.format(go=tmp_path / "go"), size=7))
+    (tmp_path / "pyproject.toml").write_text("[tool.forewarn]\ntargets = []\ntimeout = 600")
+    words = [sys.executable, "-m", "forewarn_server", "check", "--jobs", "1", "."]
+    with psutil.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as command:
+        await until(lambda: waiting_below(command))
+        family = command.children(recursive=True)
+        files[0].unlink()
+        files[1].rename(tmp_path / "c.py")
+        (tmp_path / "go").touch()
+        output = command.communicate()[0]
+    assert command.returncode == 1
+    assert "shape-mismatch" in output and "This file was not checked: No such file" in output
+    await ended(*family)
 
 
 async def test_a_buffer_past_a_limit_is_refused(desk):

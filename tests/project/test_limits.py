@@ -103,7 +103,7 @@ def test_too_many_ops(project):
         Net()(torch.rand(2))
         """,
     )
-    assert said(project) == [("not-checked", "`Net` was not checked: it runs more than 250,000 ops")]
+    assert said(project) == [("not-checked", "`Net` was not wholly checked: it runs more than 250,000 ops")]
 
 
 def test_old_versions_of_a_file_are_not_kept(tmp_path):

@@ -12,6 +12,7 @@ from forewarn_probe.stand_ins import (
     kernels,
     lightning,
     progress,
+    submodules,
     tensorrt,
     training,
     tvm,
@@ -26,7 +27,7 @@ def install() -> None:
     configs.install()
     for part in (
         arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers,
-        tensorrt, tvm, xla,
+        tensorrt, tvm, xla, submodules,
     ):  # fmt: skip
         part.install()
     exports.install()
