@@ -17,7 +17,7 @@ class Net(torch.nn.Module):
 
 
 def test_cold_and_warm_probes_give_the_same_report(tmp_path):
-    for name, first in dict(a="pass", b=IMPORT, c="pass").items():
+    for name, first in {"a": "pass", "b": IMPORT, "c": "pass"}.items():
         (tmp_path / f"{name}.py").write_text(MODEL.format(first=first))
     one, many = (api.run([tmp_path], {"targets": []}, jobs).report for jobs in (1, 3))
     assert one == many
