@@ -56,8 +56,9 @@ def outline(path: str) -> Any:
             return _unpickled(path, mapped=start.startswith(b"PK"))
     except Unreadable:
         raise
-    except pickle.UnpicklingError:
-        raise Unreadable("weights-code") from None
+    except pickle.UnpicklingError as error:
+        # Torch 2.16 reads the format from before 1.6 only with its code.
+        raise Unreadable("weights-large" if "not in the zipfile format" in str(error) else "weights-code") from None
     except Exception:
         raise Unreadable("weights-damaged") from None
 
