@@ -93,12 +93,15 @@ class Roster:
             if Path(each.stack[0].span.path) == path
         ]
         for each in [*(each for each in self.facts.unchecked if each.model is None), *loose]:
+            if each.doubt.kind == "backward" and each.span and Path(each.span.path) != path:
+                continue
             if (each.doubt.kind, each.doubt.subject) not in said:
                 said.add((each.doubt.kind, each.doubt.subject))
                 span = each.span or each.doubt.span
                 where = self.source.range_of(span) if span and Path(span.path) == path else _START
                 what = "This example was not checked" if each.span else "This file was not wholly checked"
                 what = "This load was not checked" if each.doubt.kind.startswith("weights-") else what
+                what = "This backward pass was not checked" if each.doubt.kind == "backward" else what
                 yield not_checked.check(what, each.doubt, path, where, self.files)
 
     def examples(self) -> Iterator[Example]:

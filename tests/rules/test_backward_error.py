@@ -19,13 +19,20 @@ EDITS = [
     "g = F.relu(h, inplace=True)\nk = F.relu(net(g), inplace=True)\nk *= 2  # relu\nk.sum().backward()",
     "def train(net):\n  for _ in range(3):\n    g = net(x).sigmoid()\n    g /= 2  # sigmoid\n"
     "    g.sum().backward()\ntrain(net)",
+    "g = h.mul(2).exp_()\ng.mul_(torch.rand_like(g))  # exp\ng.sum().backward()",
+    "g = h.tanh()\ng *= 2  # tanh\nloss = sum(torch.utils._pytree.tree_leaves([g])).sum()\nloss.backward()",
+    "class Agent:\n  def loss(self):\n    g = net(x).softmax(1)\n    g += 1e-8  # softmax\n    return g.sum()\n"
+    "  def learn(self):\n    self.loss().backward()\n  def run(self):\n    self.learn()\n"
+    "agent = Agent()\nfor _ in range(3):\n  agent.run()",
 ]
 OTHERS = {
     "h.backward()": "needs a loss of one number but gets [64, 80]",
     "loss = h.argmax(1).float().mean()\nloss.backward()": "`argmax` cuts it off",
     "g = h.tanh()\ng.sum().backward()\ng.mean().backward()": "has freed",
     "class Twice(torch.autograd.Function):\n  forward = staticmethod(lambda ctx, a, b: a * b)\n"
-    "  backward = staticmethod(lambda ctx, g: g)\ng = Twice.apply(h, 2)\ng.sum().backward()": "incorrect number",
+    "  backward = staticmethod(lambda ctx, g: g)\ng = Twice.apply(h, 2)\ng.sum().backward()": "`Twice.backward` returned",
+    "for _ in range(3):\n  h = net(h)\n  h.sum().backward()": "has freed",
+    "for _ in torch.utils.data.DataLoader(x, 32):\n  h = net(h)\n  h.sum().backward()": "has freed",
 }
 INNOCENT = [
     "h += 1\nh.sum().backward()",
@@ -42,6 +49,14 @@ INNOCENT = [
     "w = torch.ones(1, requires_grad=True)\ng = h.exp()\ng += 1\n(g + w).sum().backward(inputs=[w])",
     "torch.set_grad_enabled(True)\n(h - net(x).detach()).abs().sum().backward()\ntorch.set_grad_enabled(False)\n"
     "torch.set_grad_enabled(True)",
+    "for t in range(3):\n  if t > 0:\n    h = h.detach()\n  h = net(h)\n  h.sum().backward()",
+    "for _ in range(3):\n  h = net(h).clone()\n  h.sum().backward()\n  [each.detach_() for each in [h]]",
+    "def cut(state):\n  for each in state:\n    each.detach_()\n"
+    "for _ in range(3):\n  h = net(h).clone()\n  h.sum().backward()\n  cut([h])",
+    "for _ in torch.utils.data.DataLoader(x, 64):\n  h = net(h)\n  h.sum().backward()",
+    "class Agent:\n  memory = []\n  def learn(self):\n    torch.cat(self.memory).view(4, 80).sum().backward()\n"
+    "    self.memory.clear()\nagent = Agent()\nfor _ in [1, 2]:\n  for t in range(4):\n"
+    "    agent.memory.append(net(x[t]))\n  agent.learn()",
 ]
 
 
@@ -105,3 +120,38 @@ def test_every_edit_is_found_in_a_model_too_large_to_run(project):
     )
     assert statuses(report) == {"Net": ("checked", "call-site")}
     assert [each.fixes[0].title for each in report.diagnostics] == ["Set `inplace` to `False`", "Use `add`"]
+
+
+def test_a_pass_that_raises_for_no_sure_reason_is_said(project):
+    body = "net.requires_grad_(False)\nnet(x).sum().backward()"
+    assert raises(PRELUDE + SETUP + body)
+    [found] = check(project, body)
+    assert (found.code, found.range.start.line) == ("not-checked", 6)
+    assert "does not require grad" in found.message
+
+
+def test_an_edit_of_a_buffer_without_gradients_is_found(project):
+    project.check(
+        """
+        class Queue(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.fc = nn.Linear(4, 8)
+                self.register_buffer("keys", torch.rand(8, 2))
+            def forward(self, x):
+                q = self.fc(x)
+                scores = q @ self.keys
+                #        ^^^^^^^^^^^^^ cause
+                with torch.no_grad():
+                    _ = self.keys.copy_(q.T)
+                    #   ^^^^^^^^^^^^^^^^^^^^ backward-error
+                return scores
+        Queue()(torch.rand(2, 4)).sum().backward()
+        """,
+        targets=[],
+    )
+
+
+def test_a_recurrent_layer_trains_under_autocast(project):
+    body = "rnn = nn.LSTM(5, 8)\nwith torch.autocast('cuda'):\n  y, _ = rnn(torch.rand(3, 2, 5))\ny.sum().backward()"
+    assert check(project, body) == []

@@ -27,6 +27,7 @@ FAULTY = [
     "((out > 0.5).float() == y).float().mean()",
     "F.mse_loss(out.view(-1), y + 0.9 * x.max(1, keepdim=True)[0])",
     "F.mse_loss(nn.Conv2d(3, 1, 1)(torch.rand(7, 3, 5, 5)), torch.rand(7, 5, 5))",
+    "(nn.Conv2d(3, 1, 1)(torch.rand(7, 3, 5, 5)) * torch.rand(7, 5, 5)).sum((2, 3)).sqrt().mean()",
     "(net(x[None]) - y[None]).abs().mean()",
 ]
 SAME_SHAPES = [
@@ -38,6 +39,7 @@ SAME_SHAPES = [
 ]
 MEANT = [
     "(y[:, None] - y).abs().mean()",
+    "(x[:, None] - x).pow(2).sum(-1).sqrt().mean()",
     "(out.view(-1, 1).exp() * 2 - y).abs().mean()",
     "(x.sum(1, keepdim=True) - out.flatten()).pow(2).mean()",
     "(out - out.squeeze(1)).relu().mean()",

@@ -66,7 +66,7 @@ def test_a_model_from_a_checkpoint_is_not_built(project):
 
 @pytest.mark.parametrize(
     "step",
-    ["self.optimizers().zero_grad()", "self.logger.experiment.add_image(batch)", "batch * self.scale"],
+    ["self.lr_schedulers().step()", "self.logger.experiment.add_image(batch)", "batch * self.scale"],
 )
 def test_what_only_a_real_trainer_gives_makes_no_error(project, step):
     project.write(
@@ -84,3 +84,28 @@ def test_what_only_a_real_trainer_gives_makes_no_error(project, step):
         """,
     )
     assert [each.code for each in project.outcome().files[0].diagnostics] == ["not-checked"]
+
+
+@pytest.mark.parametrize(("fake", "codes"), [("fake", ["backward-error"]), ("fake.detach()", [])])
+def test_a_step_with_its_own_optimisers_runs_each_pass(project, fake, codes):
+    text = f"""
+        import lightning as L
+        class Gan(L.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.automatic_optimization = False
+                self.make, self.judge = nn.Linear(4, 4), nn.Linear(4, 1)
+            def configure_optimizers(self):
+                return [torch.optim.Adam(each.parameters()) for each in (self.make, self.judge)], []
+            def training_step(self, batch):
+                first, second = self.optimizers()
+                self.toggle_optimizer(first)
+                fake = self.make(batch).tanh()
+                self.manual_backward(self.judge(fake).mean())
+                first.step()
+                self.untoggle_optimizer(first)
+                self.manual_backward(self.judge({fake}).mean())
+        L.Trainer().fit(Gan(), torch.utils.data.DataLoader(torch.rand(8, 4), 2))
+        """
+    project.write("model.py", text)
+    assert [each.code for each in project.outcome(targets=[]).files[0].diagnostics] == codes

@@ -21,6 +21,11 @@ def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
     details, files = clash.details, spot.files
     if clash.kind == "backward-cut":
         yield Proposal(1.0, at_span(details["at"], "no gradient passes through this", files))
+    elif clash.kind == "backward-twice":
+        if details["at"]:
+            again = details["at"] == details["call"]
+            words = "the loop's previous turn has freed it here" if again else "the pass before it is made here"
+            yield Proposal(1.0, at_span(details["at"], words, files))
     elif clash.kind == "backward-scalar":
         yield from _reducing(clash, spot)
     else:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import libcst as cst
+
 from forewarn.fixes.layout import at_span
-from forewarn.fixes.proposal import Proposal, appending, cause
+from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.rules.silent_broadcast import operands_at
 from forewarn.rules.spot import Spot
 from forewarn.rules.wording import quote
@@ -32,4 +34,13 @@ def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
         name = spot.short(nodes[position])
         title = f"Add {quote('.' + call)}" + (f" to {quote(name)}" if name else "")
         edits = appending(source, nodes[position], call)
+        if position == column and (bare := _without_unsqueeze(nodes[position])):
+            title, edits = "Remove the `unsqueeze`", [replacing(source, nodes[position], source.code(bare))]
         yield Proposal(1.0 - rank / 2, here, title, edits, "align", details["built_in"])
+
+
+def _without_unsqueeze(node: cst.BaseExpression) -> cst.BaseExpression | None:
+    match node:
+        case cst.Call(func=cst.Attribute(value=tensor, attr=cst.Name(value="unsqueeze")), args=[_]):
+            return tensor
+    return None

@@ -65,7 +65,7 @@ def _by_kind(clash: Clash, spot: Spot) -> Iterator[Proposal]:
             yield from weights.proposals(clash.details, spot)
         case "pairs":
             yield from pairing.proposals(clash, spot)
-        case "backward-edit" | "backward-scalar" | "backward-cut":
+        case "backward-edit" | "backward-scalar" | "backward-cut" | "backward-twice":
             yield from gradients.proposals(clash, spot)
         case "dtype":
             yield from casts.casts(clash, spot)

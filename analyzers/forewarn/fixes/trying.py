@@ -77,7 +77,7 @@ def _judge(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> _Pa
         place_of(fault, proposal.edits) in remaining
         or lost
         or after.shapes is None
-        or len(after.unchecked) > len(before.unchecked)
+        or _unchecked(after) > _unchecked(before)
     ):
         return None
     reached = max(each.progress for each in before.certain_faults if each.model == fault.model)
@@ -96,12 +96,17 @@ def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts
     now = {place_of(each) for each in (*after.faults, *after.hazards)}
     if place_of(hazard, proposal.edits) in now or now - old or after.shapes is None:
         return None
-    lost = len(after.unchecked) > len(before.unchecked) or len(after.ran) < len(before.ran)
+    lost = _unchecked(after) > _unchecked(before) or len(after.ran) < len(before.ran)
     # An edit that only keeps `backward()` from being reached has mended nothing.
     reached = after.backward_passes > before.backward_passes or any(each.error for each in after.hazards)
     if lost or after.backward_passes < before.backward_passes or (hazard.error and not reached):
         return None
     return _Passed(proposal, True, [])
+
+
+def _unchecked(facts: Facts) -> int:
+    """A backward pass that a fix has let the code reach says nothing against the fix."""
+    return sum(each.doubt.kind != "backward" for each in facts.unchecked)
 
 
 def _sizes(fault: Fault) -> set[int]:

@@ -20,8 +20,12 @@ These are marked at the call:
 - an `autograd.Function` of yours that returns the wrong gradients
 
 The pass runs, without weights, only where your project calls `backward()` or Lightning's `Trainer.fit`. No optimiser
-takes a step and a training loop takes one turn, so a fault that needs a step or a second turn is not found.
+takes a step, so a fault that needs one is not found. A training loop takes one turn, or two where a variable carries a
+graph into the next, as an RNN's state does. A pass that raises for another reason, such as frozen weights, is
+`not-checked`. Where the loss cannot be computed, as for want of data, there is no pass.
 """
+
+import re
 
 import libcst as cst
 
@@ -43,19 +47,22 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
                 spot.range = spot.source.ranges[node]
             name, by = spot.short(node), clash.details["by"]
             needer = f"the gradient of {quote(by)}" if by else "a gradient"
-            message = f"{quote(name) if name else 'this'} overwrites a tensor that `backward()` needs for {needer}"
+            message = f"{quote(name) if name else 'this edit'} overwrites a tensor that `backward()` needs for {needer}"
             hint = "Make a new tensor, or edit a `.clone()`."
         case "backward-scalar":
             message = f"`backward()` needs a loss of one number but gets {clash.operands[0].shape}"
             hint = "Reduce it with `.mean()` or `.sum()`."
         case "backward-cut":
-            message = f"the loss has no gradient: {quote(clash.details['by'])} cuts it off from the model"
+            by = "torch.tensor" if clash.details["by"] == "tensor" else clash.details["by"]
+            message = f"the loss has no gradient: {quote(by)} cuts it off from the model"
             hint = "Compute the loss from the model's own output."
+            if by == "torch.tensor":
+                hint = "Use the tensor as it is, or join several with `torch.stack`."
         case "backward-twice":
             message = "`backward()` goes through a graph that an earlier `backward()` has freed"
-            hint = "Add the losses and call it once, `detach()` what they share, or pass `retain_graph=True` first."
+            hint = "`detach()` what the two passes share, such as a state or a generated batch, or add the losses."
         case _:
-            message = f"`backward()` raises: {one_line(fault.message)}"
+            message = re.sub(r"[Ff]unction (\w+)Backward", r"`\1.backward`", one_line(fault.message))
             hint = "Return one gradient for each argument of `forward`, in that argument's shape."
     return spot.finding(CODE, message, op=fault.op, hint=hint)
 

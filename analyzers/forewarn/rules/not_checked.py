@@ -52,6 +52,10 @@ _KINDS = {
     "left-out": ("it depends on set-up that could not be run", _COMMENT),
     "loop": ("it depends on the result of a loop that was not run", _COMMENT),
     "training": ("it depends on training", _COMMENT),
+    "backward": (
+        "it raises, perhaps only for want of set-up that was not run: {text}",
+        "Run one training step. Look for frozen weights and for `no_grad`.",
+    ),
     "export": ("it depends on the result of an export", _COMMENT),
     "refused": ("it would {text}, which a check never does", "Move that out of the model."),
     "exit": ("it calls `sys.exit`", "Raise an exception instead, or give it an example that avoids the exit."),

@@ -13,13 +13,14 @@ from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, graph, layers, sizes
 from forewarn_probe.engine.record import Edit, Op, history, recorder, value_of
 from forewarn_probe.places import Place, user_frames
-from forewarn_probe.protocol import Clash, Differentiated, Fault, Frame, Hazard, Unchecked
+from forewarn_probe.protocol import Clash, Differentiated, Doubt, Fault, Frame, Hazard, Span, Unchecked
 
 # No gradient passes through these, in any mode.
 _CUTS = {
     "detach", "argmax", "argmin", "tensor", "long", "int", "bool", "eq", "ne", "gt", "ge", "lt", "le", "from_numpy",
 }  # fmt: skip
 _BAD_FUNCTION = re.compile(r"[Ff]unction (\w+)Backward returned an (invalid gradient|incorrect number)")
+_passes: list[Span] = []
 
 
 def check(roots: list[Tensor], run: Callable[[], object], whole: bool = True) -> None:
@@ -45,6 +46,10 @@ def check(roots: list[Tensor], run: Callable[[], object], whole: bool = True) ->
         channel.emit(Hazard(Fault(None, type(error).__name__, str(error)[:2000], stack, op, None, clash, found)))
     if error is None:
         channel.emit(Differentiated())
+        _passes.append(call.span)
+    elif not faults:
+        text = "it needs what a check cannot have" if isinstance(error, doubts.Unavailable) else str(error)[:200]
+        channel.emit(Unchecked(None, Doubt("backward", text), span=call.span))
 
 
 def _attempt(run: Callable[[], object]) -> BaseException | None:
@@ -68,12 +73,12 @@ def _explain(
         if cut and cut.place:
             yield [call], None, Clash("backward-cut", details={"at": cut.place.span(), "by": cut.name.strip("_")})
     elif "a second time" in message:
-        yield [call], None, Clash("backward-twice")
+        yield [call], None, Clash("backward-twice", details={"at": _passes[-1] if _passes else None, "call": call.span})
     elif (bad := _BAD_FUNCTION.search(message)) and any(cls.__name__ == bad[1] for cls in layers.user_classes):
         yield [call], None, Clash("backward-function")
     else:
         edits = list(recorder.edits)
-        ops = [*history([*values, *(value for each in edits for value in each.op.operands())]), *(e.op for e in edits)]
+        ops = [*(e.op for e in edits), *history([*values, *(value for each in edits for value in each.op.operands())])]
         for edit, node in _culprits(error, nodes, edits):
             needing = node and _op_of(node, ops)
             stack, details = _site(edit)
@@ -108,7 +113,8 @@ def _op_of(node: Any, ops: list[Op]) -> Op | None:
     if isinstance(node, torch.autograd.function.BackwardCFunction):
         return None
     made = graph.made_at(node)
-    return min((op for op in ops if op.clock > made), key=lambda op: op.clock, default=None)
+    # An op that makes no node has the same clock as the one before it.
+    return min((op for op in ops if op.clock > made), key=lambda op: (op.clock, op.order), default=None)
 
 
 def _site(edit: Edit) -> tuple[list[Frame], dict[str, Any]]:

@@ -74,14 +74,19 @@ def _makers(square: Value) -> Iterator[Op | None]:
     pending = [square]
     seen: set[Op] = set()
     while pending:
-        op = pending.pop().op
+        value = pending.pop()
+        op = value.op
+        if op and op.name in _SUMS and len(value.shape) > 1 and op.operands()[0].shape[:2] == value.shape[:2]:
+            # A sum over each sample's pixels, as in a Dice loss, keeps the square.
+            pending.append(op.operands()[0])
+            continue
         if op is None or _name(op) not in _ELEMENTWISE or len(seen) > _MOST_STEPS:
             yield None
             return
         if op not in seen:
             seen.add(op)
             sources = op.operands()
-            whole = [each for each in sources if each.shape == square.shape]
+            whole = [each for each in sources if each.shape == value.shape]
             pending += whole
             if not whole:
                 yield op if _name(op) in _ARITHMETIC and len(sources) == 2 and _extra_axes(*sources) else None

@@ -53,7 +53,7 @@ class Value:
 
 
 class Op:
-    __slots__ = ("args", "clock", "kwargs", "module", "name", "place")
+    __slots__ = ("args", "clock", "kwargs", "module", "name", "order", "place")
 
     def __init__(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.name: str = getattr(func, "__name__", "")
@@ -61,6 +61,7 @@ class Op:
         self.kwargs: dict[str, Any] = {name: summary(arg) for name, arg in kwargs.items()}
         self.module = running[-1] if running else None
         self.clock: int = graph.clock()
+        self.order: int = recorder.ops
         frame = next(user_frames(), None)
         self.place = frame and Place.of(frame)
 
@@ -200,7 +201,7 @@ def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     # Weights are set up on demand, and so perhaps later than in a real run.
     if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, LAZY) or tensor.is_inference():
         return
-    if (tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
+    if (running or tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
         recorder.edits.append(Edit(op, tensor))
 
 

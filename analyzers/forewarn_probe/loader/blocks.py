@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from forewarn_probe import doubts
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.loader import relevance
+from forewarn_probe.loader import relevance, training
 from forewarn_probe.loader.effects import (
     Function,
     alias_of,
@@ -29,6 +29,7 @@ from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, Timeline, View
 from forewarn_probe.loader.statements import Definition, Jump, Statement, is_ambient
 from forewarn_probe.loader.step import Context, Known, Step
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins.training import second_batch
 
 # A loop over a short list, of sizes or of models, is a list of examples.
 _MOST_TURNS = 8
@@ -121,7 +122,7 @@ class Compound(Step):
 
     def matters(self) -> bool:
         jumps = any(isinstance(node, (ast.Return, ast.Break, ast.Continue)) for node in own_nodes(self.node))
-        return jumps or relevance.concerns_model(self.node, self.view)
+        return jumps or relevance.concerns_model(self.node, self.view) or training.trains(self.node, self.view)
 
     def has_ambient(self) -> bool:
         return any(isinstance(node, ast.stmt) and is_ambient(node, self.view) for node in own_nodes(self.node))
@@ -246,11 +247,12 @@ class Loop(Compound):
     cut: bool | None = None
     complete = False
     jump: Step | None = None
+    rest: Iterator[Any] | None = None
 
     def is_cut(self) -> bool:
         if self.cut is None:
             returns = any(isinstance(node, ast.Return) for node in own_nodes(self.node))
-            self.cut = returns or relevance.drives_model(self.node, self.view)
+            self.cut = returns or relevance.drives_model(self.node, self.view) or training.trains(self.node, self.view)
             if self.cut:
                 self._take_turns()
         return self.cut
@@ -259,7 +261,7 @@ class Loop(Compound):
         view = self.view
         with doubts.ledger() as reasons:
             items = self._first_items()
-        for item in items:
+        for item in itertools.chain(items, self._second_item()):
             timeline = Timeline(view)
             if isinstance(self.node, ast.For):
                 self._bind_target(timeline, self.node, item)
@@ -269,6 +271,15 @@ class Loop(Compound):
             if jump and not isinstance(jump.node, ast.Continue):
                 self.jump = jump if isinstance(jump.node, ast.Return) else None
                 return
+
+    def _second_item(self) -> Iterator[Any]:
+        """A state that keeps its graph from one turn to the next, as an RNN's may, fails only in the second."""
+        if not (self.block and training.carries_graph(self.node, self.view, self.block.timeline.now())):
+            return
+        items: list[Any] = []
+        with doubts.ledger() as reasons, second_batch():
+            failure = self.attempt(lambda: items.extend(itertools.islice(self.rest or (), 1)))
+        yield from () if failure or reasons else items
 
     def _first_items(self) -> list[Any]:
         """Each item is a value, or the doubt that stands for it."""
@@ -280,7 +291,8 @@ class Loop(Compound):
         def take() -> None:
             source = part.give()
             listed = isinstance(source, (list, tuple, nn.ModuleList, type({}.items()), type({}.values())))
-            items.extend(itertools.islice(source, _MOST_TURNS if listed else 1))
+            self.rest = iter(source)
+            items.extend(itertools.islice(self.rest, _MOST_TURNS if listed else 1))
             self.complete = isinstance(source, Sized) and len(items) == len(source)
 
         failure = part.attempt(take)

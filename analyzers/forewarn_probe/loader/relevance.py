@@ -214,19 +214,6 @@ def _calls_loader(call: ast.Call, view: View) -> bool:
     return isinstance(cls, type) and checkpoints.loads_in(cls, last_name(call.func))
 
 
-def runs_backward(call: ast.Call, view: View) -> bool:
-    """Whether this is torch's own `backward`, on something that only needs computing."""
-    if last_name(call.func) != "backward":
-        return False
-    owner = call.func.value if isinstance(call.func, ast.Attribute) else None
-    if isinstance(owner, (ast.Name, ast.Attribute)) or owner is None:
-        known = library_name(call.func, view) == "torch.autograd.backward" or is_live(root_of(call.func), view, Tensor)
-        if not known:
-            return False
-    scaling = owner if isinstance(owner, ast.Call) and last_name(owner.func) == "scale" else None
-    return all(each in (call, scaling) or is_safe(each, view) for each in calls_in(call))
-
-
 def starts_trainer(call: ast.Call, view: View) -> bool:
     """Whether this is the `fit` of a Lightning trainer, which runs one step."""
     owner: ast.AST | None = (

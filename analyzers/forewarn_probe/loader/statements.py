@@ -9,7 +9,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Set
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from torch import nn
 
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults
-from forewarn_probe.loader import relevance
+from forewarn_probe.loader import relevance, training
 from forewarn_probe.loader.effects import dotted, first_line, is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
@@ -200,10 +200,10 @@ class Statement(Step):
         return False
 
     def explore(self) -> Step | None:
-        if not relevance.concerns_model(self.node, self.view) or isinstance(self.node, (ast.Raise, ast.Delete)):
+        if self.call and training.runs_backward(self.call, self.view):
+            self._explore_backward(self.call)
+        elif not relevance.concerns_model(self.node, self.view) or isinstance(self.node, (ast.Raise, ast.Delete)):
             return None
-        if self.call and relevance.runs_backward(self.call, self.view):
-            self._explore_backward()
         elif self.call and self._enters_function(self.call) and (sliced := self.slice_call()):
             sliced.explore()
             if not isinstance(self.node, ast.Expr) and sliced.returns_model():
@@ -220,10 +220,17 @@ class Statement(Step):
             self._explore_parts(self.node)
         return None
 
-    def _explore_backward(self) -> None:
-        if self.context.caught.isdisjoint(("RuntimeError", "Exception", "BaseException")):
+    def _explore_backward(self, call: ast.Call) -> None:
+        trainer = training.trainer_of(call, self.view)
+        handled = not self.context.caught.isdisjoint(("RuntimeError", "Exception", "BaseException"))
+        if not handled and trainer not in training.started:
+            if trainer:
+                training.started.add(trainer)
+                if not training.is_untouched(trainer, self.view):
+                    # It may hold fewer samples than in a real run, so what it raises is no evidence.
+                    self.context = replace(self.context, caught=self.context.caught | {"Exception"})
             self.try_to_run()
-        if self.failure is None or self.failure.kind not in ("fault", "training"):
+        if self.doubts is None or (self.failure and self.failure.kind not in ("fault", "training")):
             self._explore_parts(self.node)
 
     def _keep_wish(self) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine.record import leaves
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins import precision
 from forewarn_probe.stand_ins.hooks import nothing, when_imported
@@ -38,6 +39,7 @@ def install() -> None:
 
 def _change_trainer(trainer: Any) -> None:
     trainer.__init__, trainer.__getattr__, trainer.fit = _set_up, _ask, _fit
+    trainer.optimizers = property(lambda self: self._optimizers)
     for name, value in _STATE.items():
         setattr(trainer, name, value)
     trainer.validate = trainer.test = trainer.predict = trainer.save_checkpoint = _stop
@@ -46,6 +48,27 @@ def _change_trainer(trainer: Any) -> None:
 def _change_module(module: Any) -> None:
     module.log = module.log_dict = module.print = nothing
     module.load_from_checkpoint = classmethod(_load_from_checkpoint)
+    module.optimizers, module.manual_backward, module.clip_gradients = _optimizers, _backward, nothing
+
+
+def _optimizers(self: Any, use_pl_optimizer: bool = True) -> Any:
+    """The real ones, which `toggle_optimizer` reads, but they take no step."""
+    trainer = self.trainer
+    if "_optimizers" not in vars(trainer):
+        found: list[Any] = list(leaves(self.configure_optimizers(), torch.optim.Optimizer)) or _stop()
+        for optimizer in found:
+            optimizer.step = _no_step
+        trainer._optimizers = found
+    return trainer._optimizers if len(trainer._optimizers) > 1 else trainer._optimizers[0]
+
+
+def _no_step(closure: Any = None, **_: Any) -> Any:
+    return closure() if closure else None
+
+
+def _backward(self: Any, loss: Any, *args: Any, **kwargs: Any) -> None:
+    with suppress(doubts.Unavailable):
+        loss.backward(*args, **kwargs)
 
 
 def _load_from_checkpoint(cls: type, checkpoint_path: Any, *args: Any, **kwargs: Any) -> NoReturn:
@@ -102,8 +125,7 @@ def _fit(
         calls.report_ran(model, calls.types_of(batch), calls.types_of(loss))
     loss = loss.get("loss") if isinstance(loss, Mapping) else loss
     if isinstance(loss, torch.Tensor) and model.automatic_optimization and not _overrides(model, "backward"):
-        with suppress(doubts.Unavailable):
-            loss.backward()
+        _backward(model, loss)
 
 
 def _overrides(owner: object, name: str) -> bool:

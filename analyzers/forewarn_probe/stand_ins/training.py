@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from forewarn_probe.stand_ins.vision.datasets import Images
 _UNSELECTIVE = (torch.utils.data.SequentialSampler, torch.utils.data.RandomSampler, torch.utils.data.DistributedSampler)
 _MOST_LABELS = 5000
 _under_way = False
+_wants_second = False
 
 
 def install() -> None:
@@ -46,6 +48,17 @@ def _then_stop(original: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+@contextmanager
+def second_batch() -> Iterator[None]:
+    """Lets a loader that has given its one batch give it again."""
+    global _wants_second
+    _wants_second = True
+    try:
+        yield
+    finally:
+        _wants_second = False
+
+
 def _one_batch(loader: DataLoader[Any]) -> Iterator[Any]:
     data = loader.dataset
     if isinstance(data, IterableDataset):
@@ -56,6 +69,8 @@ def _one_batch(loader: DataLoader[Any]) -> Iterator[Any]:
         items = [data[index] for index in _indices(loader)]
     if items:
         yield loader.collate_fn(items if loader.batch_sampler is not None else items[0])
+        if _wants_second and not isinstance(data, IterableDataset) and len(loader) > 1:
+            yield loader.collate_fn(items if loader.batch_sampler is not None else items[0])
 
 
 def _indices(loader: DataLoader[Any]) -> list[Any]:

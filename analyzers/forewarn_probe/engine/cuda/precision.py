@@ -12,8 +12,8 @@ from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import call_with, leaves, walk
 
 _REDUCED = {torch.float16, torch.bfloat16}
-_ABOUT_PRECISION = re.compile(r"half|float16|dtype|scalar type", re.IGNORECASE)
-_NO_KERNEL = re.compile(r"not implemented for|unsupported (d|data )?type|on CPU", re.IGNORECASE)
+_ABOUT_PRECISION = re.compile(r"half|float16|dtype|scalar type|create a primitive", re.IGNORECASE)
+_NO_KERNEL = re.compile(r"not implemented for|unsupported (d|data )?type|on CPU|create a primitive", re.IGNORECASE)
 _autocast_was_on = False
 
 
