@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from forewarn.rules.pages import manual
+from forewarn.rules.common.pages import manual
 
 if __name__ == "__main__":
     folder = Path(__file__).parents[1] / "docs/rules"

@@ -15,9 +15,9 @@ from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import Diagnostic, FileReport, Model, Position, Range, Related
 from forewarn.rules import not_checked
-from forewarn.rules.pages import rules
-from forewarn.rules.spot import Finding
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.pages import rules
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Doubt, Operators, Plan
 
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ptl", ".ts", ".jit", ".torchscript", ".ckpt", ".bin", ".zip", ".safetensors")

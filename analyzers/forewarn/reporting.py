@@ -11,7 +11,6 @@ from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.trying import Advice
 from forewarn.history.faults import without_missing_packages
-from forewarn.history.review import Review
 from forewarn.merge import merge_diagnostics
 from forewarn.outcome import Outcome
 from forewarn.project.files import Files, Unreadable
@@ -19,11 +18,13 @@ from forewarn.project.margins import margins
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import FileReport, Position, Range
+from forewarn.review import Review
 from forewarn.roster import Roster
-from forewarn.rules import capture_failed, not_checked, refusals, removed_api, target_unavailable
-from forewarn.rules.pages import fault_rules
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import quote
+from forewarn.rules import capture_failed, not_checked, removed_api, target_unavailable
+from forewarn.rules.common import refusals
+from forewarn.rules.common.pages import fault_rules
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Doubt, Fault
 
 

@@ -16,8 +16,8 @@ from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import ExampleKind, Model, Position, Range
 from forewarn.rules import not_checked
-from forewarn.rules.spot import Finding
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Doubt, Ran, Span, Unchecked
 
 _START = Range(Position(1, 1), Position(1, 1))

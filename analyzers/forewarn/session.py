@@ -15,7 +15,6 @@ from forewarn.examples.planning import Planner
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.modernising import try_rewrites
-from forewarn.history.review import Review
 from forewarn.ide.viewing import Viewer
 from forewarn.outcome import Outcome
 from forewarn.probing import Prober
@@ -25,6 +24,7 @@ from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
 from forewarn.reporting import is_ignored, outcome_of, refusal_of
+from forewarn.review import Review
 from forewarn.rules import not_checked
 from forewarn.runner.interpreter import find_interpreter
 from forewarn.runner.pool import Limits, ProbePool

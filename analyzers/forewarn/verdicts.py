@@ -6,9 +6,9 @@ from forewarn.outcome import Summary
 from forewarn.report import Coverage
 from forewarn.roster import Roster
 from forewarn.rules import capture_failed, not_checked
-from forewarn.rules.spot import Finding
-from forewarn.rules.unsupported_op import BACKENDS
-from forewarn.rules.wording import count, quote
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import count, quote
+from forewarn.rules.unsupported_op import backend_of
 from forewarn_probe.protocol import Verdict
 
 
@@ -50,7 +50,7 @@ def _answer(verdicts: list[Verdict], places: int, coverage: Coverage | None) -> 
 
 
 def _headline(name: str, coverage: Coverage, refused: bool, doubted: bool) -> str:
-    backend = BACKENDS[coverage.target]
+    backend = backend_of(coverage.target)
     if refused:
         return f"The call of {quote(name)} cannot be compiled whole. {backend} {_share(coverage)}"
     return f"Of {quote(name)}, {backend} {_share(coverage)}{', where it has an answer' * doubted}"

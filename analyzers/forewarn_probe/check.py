@@ -13,7 +13,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from forewarn_probe import channel, comments, doubts, operators, originals, shapes, stand_ins
+from forewarn_probe import asking, channel, comments, doubts, operators, originals, search_path, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, cuda, faults, hollow, layers, other_mode
 from forewarn_probe.engine.cuda import mismatches
@@ -21,7 +21,7 @@ from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.infer import declared
 from forewarn_probe.infer import models as inference
-from forewarn_probe.loader import modules, search_path, sites
+from forewarn_probe.loader import modules, sites
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.places import is_user_file, sources
 from forewarn_probe.protocol import (
@@ -38,7 +38,6 @@ from forewarn_probe.protocol import (
 from forewarn_probe.sights import summary
 from forewarn_probe.sights.watching import Run, Watcher
 from forewarn_probe.stand_ins import checkpoints
-from forewarn_probe.targets import asking
 
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30

@@ -11,7 +11,8 @@ from torch import nn
 
 from forewarn_probe import channel
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.record import leaves, running
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import running
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import LayerRow, LayerTable
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from forewarn.archives import container
 from forewarn.archives.container import NoArchive, NoCode, open_archive
 from forewarn.archives.judging import judge
-from forewarn.rules.pages import page
+from forewarn.rules.common.pages import page
 from forewarn_probe import operators
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from forewarn.project.settings import CODES
-from forewarn.rules.pages import manual, page, rules
+from forewarn.rules.common.pages import manual, page, rules
 from forewarn_server.cli.main import main
 from programs import Project
 
@@ -14,12 +13,10 @@ from programs import Project
     [
         ("shape-mismatch", 0, "# shape-mismatch\n\nPyTorch would raise here"),
         ("shape_mismach", 2, "forewarn: unknown code `shape_mismach`; the nearest valid one is `shape-mismatch`"),
-        ("model-error", 0, "This version of Forewarn does not report `model-error`."),
     ],
 )
 def test_explain(code: str, status: int, start: str, capsys, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.delitem(rules(), "model-error")
     assert main(["explain", code]) == status
     assert "".join(capsys.readouterr()).startswith(start)
 
@@ -32,7 +29,6 @@ def test_the_manual_is_current() -> None:
 
 @pytest.mark.parametrize("code", [code for code, rule in rules().items() if not hasattr(rule, "FATES")])
 def test_a_pages_example_gives_its_code(code: str, project: Project) -> None:
-    assert code in CODES
     project.write("model.py", re.search(r"```python\n(.*?)```", page(code), re.DOTALL)[1])
     if settings := re.search(r"```toml\n(.*?)```", page(code), re.DOTALL):
         project.write("pyproject.toml", f"[tool.forewarn]\n{settings[1]}")

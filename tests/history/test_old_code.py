@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from forewarn import session
+from forewarn import review, session
 from forewarn.fixes import editing
-from forewarn.history import review
 from programs import statuses
 
 

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from forewarn_probe.process import landlock
+from forewarn_probe.guard import landlock
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the cases use POSIX calls")
 

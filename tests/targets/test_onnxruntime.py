@@ -11,7 +11,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from forewarn_probe.targets import onnxruntime_cuda
+from forewarn_probe.targets.onnxruntime import cuda
 
 ORT = {"targets": ["onnxruntime"]}
 
@@ -87,17 +87,17 @@ def test_a_legacy_export_is_not_judged_by_the_other_exporters_graph(project):
 def test_the_cause_is_the_first_library_that_does_not_load(tmp_path, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "__file__", str(tmp_path / "onnxruntime" / "__init__.py"))
-    monkeypatch.setattr(onnxruntime_cuda, "_DRIVER", "libnodriver.so.1")
-    assert onnxruntime_cuda.obstacle() == "there is no NVIDIA driver (libnodriver.so.1 was not found)"
+    monkeypatch.setattr(cuda, "_DRIVER", "libnodriver.so.1")
+    assert cuda.obstacle() == "there is no NVIDIA driver (libnodriver.so.1 was not found)"
 
-    monkeypatch.setattr(onnxruntime_cuda, "_DRIVER", "libc.so.6")
+    monkeypatch.setattr(cuda, "_DRIVER", "libc.so.6")
     provider = tmp_path / "onnxruntime" / "capi" / "libonnxruntime_providers_cuda.so"
     provider.parent.mkdir(parents=True)
     library = Path(_ctypes.__file__).read_bytes()
     provider.write_bytes(library)
-    assert onnxruntime_cuda.obstacle() is None
+    assert cuda.obstacle() is None
     provider.write_bytes(library.replace(b"libc.so.6\0", b"libq.so.6\0"))
-    assert onnxruntime_cuda.obstacle() == "libq.so.6 was not found"
+    assert cuda.obstacle() == "libq.so.6 was not found"
 
 
 ANY = [

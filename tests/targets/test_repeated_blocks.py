@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.targets import abridging
+from forewarn_probe.targets.common import abridging
 
 TARGETS = ["onnx", "onnx-legacy"]
 PROGRAM = """

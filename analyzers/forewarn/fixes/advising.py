@@ -11,7 +11,7 @@ from forewarn.fixes.proposing import causes_of, proposals_for
 from forewarn.fixes.retargeting import Retargeter
 from forewarn.fixes.trying import Advice, Recheck, advise, place_of
 from forewarn.project.files import Files, Unreadable
-from forewarn.rules.spot import Spot
+from forewarn.rules.common.spot import Spot
 from forewarn_probe.protocol import Fault, Refusal, Verdict
 
 _MOST_FAULTS = 8

@@ -6,9 +6,9 @@ import libcst as cst
 
 from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn.rules.dtype_mismatch import cast_to
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
 from forewarn_probe.protocol import Clash
 
 

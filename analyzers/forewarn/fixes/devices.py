@@ -12,9 +12,9 @@ from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.source import Source
 from forewarn.report import Edit, Fix, Range
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn.rules.device_mismatch import function_at, operand
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
 from forewarn_probe.protocol import Clash, Frame, Span
 
 _CAUSES = {

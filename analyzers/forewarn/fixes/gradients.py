@@ -9,8 +9,8 @@ from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.source import Source
 from forewarn.report import Edit, Range
 from forewarn.rules.backward_error import edit_at
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Clash
 
 _TIGHT = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber)

@@ -12,8 +12,8 @@ from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import Edit, Range, Related
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Clash, Size, Span
 
 

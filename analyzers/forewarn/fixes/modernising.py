@@ -7,11 +7,11 @@ from forewarn.fixes import editing
 from forewarn.fixes.trying import Recheck, edited, moved_line, place_of
 from forewarn.history.edits import Rewriting, rewriting
 from forewarn.history.faults import use_behind
-from forewarn.history.review import Review
 from forewarn.history.uses import Use, uses_in
 from forewarn.project.parsing import is_no_newer
 from forewarn.project.source import Source
 from forewarn.report import Fix
+from forewarn.review import Review
 from forewarn_probe.protocol import Fault, Span
 
 _MOST_CHECKS = 8

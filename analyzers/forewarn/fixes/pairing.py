@@ -6,9 +6,9 @@ import libcst as cst
 
 from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn.rules.silent_broadcast import operands_at
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
 from forewarn_probe.protocol import Clash
 
 

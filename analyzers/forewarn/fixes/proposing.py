@@ -9,8 +9,8 @@ from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.sizes import Wish
 from forewarn.project.files import Files
 from forewarn.report import Related
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import fixed_factor, follows_input
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import fixed_factor, follows_input
 from forewarn_probe.protocol import Clash, Fault, Size
 
 _MOST_CAUSES = 4

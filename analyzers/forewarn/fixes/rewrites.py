@@ -7,8 +7,8 @@ import libcst as cst
 from forewarn.fixes.equivalents import EQUIVALENTS, MASKED
 from forewarn.fixes.proposal import Proposal, cause, replacing
 from forewarn.report import Related
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 

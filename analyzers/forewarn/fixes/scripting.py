@@ -10,8 +10,8 @@ from forewarn.examples.outline import outline_of
 from forewarn.fixes.proposal import Proposal, cause, replacing
 from forewarn.project.source import Source
 from forewarn.report import Edit, Position, Range
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal
 
 _PLAIN_TYPE = re.compile(r"(int|float|bool|str)|List\[(int|float|bool|str)\]")

@@ -13,7 +13,7 @@ from forewarn.causes.trail import Origin, origins
 from forewarn.fixes.proposal import Proposal, cause, replacing
 from forewarn.project.files import Files
 from forewarn.report import Edit
-from forewarn.rules.wording import quote
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Size
 
 SIMPLIFIES = 4.0

@@ -14,8 +14,8 @@ from forewarn.fixes.editing import compatible
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.files import Files
 from forewarn.report import Fix
-from forewarn.rules.spot import Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Size
 
 _WRAPPERS = {"", "module", "_orig_mod"}

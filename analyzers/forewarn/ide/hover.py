@@ -11,7 +11,7 @@ from forewarn.ide.names import name_range
 from forewarn.outcome import Outcome, Trail, View
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Model, Position, Range, Related, Role, Status
-from forewarn.rules.pages import rules
+from forewarn.rules.common.pages import rules
 
 _LONGEST_NAME = 48
 _HEADINGS: dict[Role, str] = {

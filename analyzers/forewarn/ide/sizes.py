@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from forewarn.ide.markdown import code
-from forewarn.rules.wording import count
+from forewarn.rules.common.wording import count
 from forewarn_probe.protocol import LayerRow, Seen, Shape, Sight
 
 _MOST_ROWS = 24

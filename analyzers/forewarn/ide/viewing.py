@@ -14,7 +14,7 @@ from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import Range
 from forewarn.roster import Roster
-from forewarn.rules.spot import Spot
+from forewarn.rules.common.spot import Spot
 from forewarn_probe.protocol import Operand, Plan, Sight, Span
 
 _MOST_STEPS = 5

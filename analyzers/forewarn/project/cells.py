@@ -13,7 +13,7 @@ from forewarn.project.notebooks import is_notebook
 from forewarn.report import Diagnostic, Edit, Model, Position, Range, Related, Report
 
 _Placed = TypeVar("_Placed", Diagnostic, Related, Edit)
-# How `rules/spot.py` says where a layer is built.
+# How `rules/common/spot.py` says where a layer is built.
 _MENTION = re.compile(r"(?<=`), (?:line |([^`]+?\.ipynb):)(\d+)(?=\))")
 
 

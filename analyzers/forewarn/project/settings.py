@@ -11,47 +11,10 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from forewarn.catalogue import CODES, TARGETS
 from forewarn.errors import ForewarnError
 
-TARGETS = (
-    "jit-trace",
-    "jit-script",
-    "export",
-    "compile",
-    "onnx",
-    "onnx-legacy",
-    "onnxruntime",
-    "tensorrt",
-    "tvm",
-    "xla",
-)
 PROVIDERS = ("cpu", "cuda")
-CODES = (
-    "shape-mismatch",
-    "dtype-mismatch",
-    "index-out-of-range",
-    "device-mismatch",
-    "backward-error",
-    "checkpoint-mismatch",
-    "silent-broadcast",
-    "model-error",
-    "removed-api",
-    "deprecated-api",
-    "script-error",
-    "trace-frozen",
-    "capture-failed",
-    "graph-break",
-    "unsupported-op",
-    "recompiles",
-    "missing-kernel",
-    "unresolved-size",
-    "nothing-to-convert",
-    "upgraded-op",
-    "changed-op",
-    "missing-upgrader",
-    "target-unavailable",
-    "not-checked",
-)
 _ROOT_MARKERS = (".git", "setup.py", "setup.cfg", "requirements.txt")
 
 

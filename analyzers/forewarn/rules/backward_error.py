@@ -29,8 +29,8 @@ import re
 
 import libcst as cst
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Fault
 
 CODE = "backward-error"

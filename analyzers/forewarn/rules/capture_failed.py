@@ -18,8 +18,8 @@ It is reported only where the project or a flag names the target. Otherwise the 
 """
 
 from forewarn.project.files import Files
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Fault, Refusal, Verdict
 
 CODE = "capture-failed"

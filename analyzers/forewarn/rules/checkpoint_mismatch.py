@@ -33,8 +33,8 @@ from typing import Any
 
 import libcst as cst
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import count, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import count, quote
 from forewarn_probe.protocol import Fault
 
 CODE = "checkpoint-mismatch"

@@ -13,7 +13,7 @@ input. To keep the old spelling, add `deprecated-api` to the `ignore` setting.
 from forewarn.history.uses import Use
 from forewarn.history.wording import hint_for, subject_of
 from forewarn.report import Diagnostic
-from forewarn.rules.spot import Finding
+from forewarn.rules.common.spot import Finding
 
 CODE = "deprecated-api"
 

@@ -32,8 +32,8 @@ It says nothing of:
 import libcst as cst
 import libcst.matchers as m
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Clash, Fault, Span
 
 CODE = "device-mismatch"

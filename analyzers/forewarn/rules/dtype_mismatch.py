@@ -10,8 +10,8 @@ nn.Linear(4, 2)(table)  # expects float32 but gets float64
 NumPy makes float64 unless told otherwise, and layers hold float32. Indices and class labels must be integers.
 """
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line
 from forewarn_probe.protocol import Fault
 
 CODE = "dtype-mismatch"

@@ -21,8 +21,8 @@ Only the path that the example takes is traced.
 
 import re
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "graph-break"

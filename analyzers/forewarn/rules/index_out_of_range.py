@@ -11,8 +11,8 @@ On a GPU this is the "device-side assert" that names no line. An index computed 
 reported.
 """
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import count, one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import count, one_line, quote
 from forewarn_probe.protocol import Fault
 
 CODE = "index-out-of-range"

@@ -22,8 +22,8 @@ targets = ["onnxruntime"]
 A real session names only its first such node. A check lists them all, and reads no weights.
 """
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "missing-kernel"

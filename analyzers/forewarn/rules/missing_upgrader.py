@@ -15,7 +15,7 @@ model.pt:1:1: error[missing-upgrader] Torch 2.13.0 cannot load `symeig` from an 
 
 from forewarn.archives.judging import Fate, Judgement
 from forewarn.report import Severity
-from forewarn.rules.wording import quote
+from forewarn.rules.common.wording import quote
 
 CODE = "missing-upgrader"
 FATES = ("version", "unknown", "arguments", "raises")

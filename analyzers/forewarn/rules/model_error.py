@@ -15,8 +15,8 @@ An exception inside a library lands on the nearest line of your own. One that co
 code, such as a missing file or package, is `not-checked` instead.
 """
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line
 from forewarn_probe.protocol import Fault
 
 CODE = "model-error"

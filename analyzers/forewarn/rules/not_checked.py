@@ -23,8 +23,8 @@ from forewarn.project.files import Files, Unreadable
 from forewarn.project.notebooks import is_notebook, left_out
 from forewarn.project.source import Source
 from forewarn.report import Diagnostic, Range, Related
-from forewarn.rules.spot import Finding
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Doubt
 
 CODE = "not-checked"

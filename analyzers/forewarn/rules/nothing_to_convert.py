@@ -20,7 +20,7 @@ Torch-TensorRT builds an engine for each run of ops that it can convert, and lea
 beforehand, and does not count.
 """
 
-from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "nothing-to-convert"

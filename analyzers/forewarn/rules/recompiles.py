@@ -19,7 +19,7 @@ Keep sizes fixed and values on the device: `torch.where(x > 0, x, 0).sum() / (x 
 tensors that stay on the CPU, are free to read.
 """
 
-from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "recompiles"

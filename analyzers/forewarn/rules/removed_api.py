@@ -18,7 +18,7 @@ from forewarn.history.faults import habit_behind, use_behind
 from forewarn.history.uses import Use
 from forewarn.history.wording import hint_for, subject_of
 from forewarn.report import Diagnostic, Related
-from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Fault
 
 CODE = "removed-api"

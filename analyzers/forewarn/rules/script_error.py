@@ -21,8 +21,8 @@ again. An error that might only follow from an earlier one is held back until th
 import re
 
 from forewarn.report import Related
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "script-error"

@@ -20,8 +20,8 @@ The squiggle is on the call that raises. The line to edit is often another, and 
 
 from collections.abc import Callable
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import count, either, explained, fixed_factor, one_line, quote, times
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import count, either, explained, fixed_factor, one_line, quote, times
 from forewarn_probe.protocol import Clash, Fault
 
 CODE = "shape-mismatch"

@@ -23,8 +23,8 @@ It needs an example of yours, with a batch of more than 1. Nothing is reported f
 
 import libcst as cst
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Fault
 
 CODE = "silent-broadcast"

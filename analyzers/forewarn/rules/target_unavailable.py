@@ -23,8 +23,8 @@ interpreter that has your torch.
 from pathlib import Path
 
 from forewarn.report import Diagnostic, Range
-from forewarn.rules.spot import Finding
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Doubt
 
 CODE = "target-unavailable"

@@ -20,8 +20,8 @@ channel count is not. Nor are assertions, guards that only raise, messages, read
 whatever happens inside torch's own layers.
 """
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "trace-frozen"

@@ -29,8 +29,8 @@ This check needs `apache-tvm` in the interpreter that has your torch.
 import libcst as cst
 import libcst.matchers as m
 
-from forewarn.rules.spot import Finding, Spot
-from forewarn.rules.wording import one_line, quote
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unresolved-size"

@@ -15,7 +15,7 @@ versions and upgraders are those of your own torch. See [Old code](../old-code.m
 
 from forewarn.archives.judging import Fate, Judgement
 from forewarn.report import Severity
-from forewarn.rules.wording import quote
+from forewarn.rules.common.wording import quote
 
 CODE = "upgraded-op"
 FATES = ("upgraded", "left-alone")

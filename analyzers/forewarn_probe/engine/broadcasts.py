@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, sizes
-from forewarn_probe.engine.record import Op, Value, history, leaves, recorder
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import Op, Value, history, recorder
 from forewarn_probe.protocol import Clash, Fault, Hazard, Size, Span
 
 _LOSSES = {

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import Value, leaves, pass_on, recorded, recorder, running, summary, value_of
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
 from forewarn_probe.places import Place, numbers_in, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Doubt, Ran
 
@@ -264,7 +265,7 @@ def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
     try:
         result = _call(module, *args, **kwargs)
     except BaseException as error:
-        tensors = [] if torch._C._get_tracing_state() else summary(list(leaves([args, kwargs], Tensor)))
+        tensors = [] if torch._C._get_tracing_state() else summary(leaves([args, kwargs], Tensor))
         trail(error).append(Visit(module, tensors))
         raise
     finally:

@@ -21,7 +21,8 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine import layers, sizes
 from forewarn_probe.engine.hollow import is_tainted
-from forewarn_probe.engine.record import Op, Value, failed_call, leaves, value_of
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import Op, Value, failed_call, value_of
 from forewarn_probe.places import last_link, raised_in
 from forewarn_probe.protocol import Clash, Size
 
@@ -55,7 +56,7 @@ class Scene:
         self.message = str(self.error)
         self.op: Op | None
         self.op, args, kwargs = failed_call(self.error) or (None, (), {})
-        self.tensors: list[Tensor] = list(leaves([args, kwargs], Tensor))
+        self.tensors: list[Tensor] = leaves([args, kwargs], Tensor)
         self.values = self.op.operands() if self.op else self.inputs
 
     def follow(self, value: Value, axis: int) -> Size:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from forewarn_probe.engine import layers, sizes
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.patches import UNKNOWN, Patch
-from forewarn_probe.engine.record import Value, leaves, value_of
+from forewarn_probe.engine.record import Value, ancestors, value_of
 from forewarn_probe.protocol import Clash, Size
 
 
@@ -71,7 +72,7 @@ class Suspects:
         clash = failure.clash
         if clash is None:
             return True
-        involved, history = _sizes(failure), _history(failure.values)
+        involved, history = _sizes(failure), ancestors(failure.values)
         if self.origins.intersection([*_origins(involved), *_signs(clash)]) or self._other_width_fits(clash):
             return True
         upstream = self._patches_in(history)
@@ -81,7 +82,7 @@ class Suspects:
             return "dtype" in upstream
         if clash.kind == "index":
             at = clash.details.get("position")
-            if self._patches_in(_history(failure.values[1:] if at is None else [failure.values[at]])):
+            if self._patches_in(ancestors(failure.values[1:] if at is None else [failure.values[at]])):
                 return True
         return self._may_be_copied(involved, history)
 
@@ -159,13 +160,3 @@ def _origin(size: Size) -> object:
     if size.source == "scaled":
         return size.parameter, *(frame.span for frame in size.frames)
     return size.parameter, size.axis, size.frames[0].span if size.frames else size.value
-
-
-def _history(values: list[Value]) -> set[Value]:
-    seen, pending = set(values), list(values)
-    while pending:
-        op = pending.pop().op
-        sources = set(op.operands()) - seen if op else set()
-        seen |= sources
-        pending += sources
-    return seen

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from types import FrameType
+from typing import cast
 
 import torch
 from torch import nn
@@ -11,15 +13,18 @@ from torch import nn
 from forewarn_probe import channel, doubts, guard
 from forewarn_probe.engine import calls, independence, layers, recovery
 from forewarn_probe.engine.clashes import Scene, diagnose
-from forewarn_probe.engine.record import failed_call, leaves, recorder
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import failed_call, recorder
 from forewarn_probe.places import last_link, numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
-from forewarn_probe.stand_ins import excuses
-from forewarn_probe.stand_ins.weights import reports
 
 FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
 
+excusers: list[Callable[[BaseException], tuple[str, str] | None]] = []
+"""Each gives the kind and subject of a doubt, for an error that a stand-in has caused."""
+
+_MARK = "_forewarn_fault"
 _ATEN_NAMES = {"__add__": "add", "__iadd__": "add_", "__matmul__": "matmul", "__getitem__": "index"}
 _OLD_CONTROL_FLOW = re.compile(r"Current active mode .* not registered|no rule registered for HOP \w+ and mode")
 # Failures that come from this machine, and not from the code.
@@ -52,6 +57,11 @@ def settle(error: BaseException, expected: bool = False) -> Doubt:
     if key and doubt != FAULT and not expected:
         channel.emit(Unchecked(key, doubt, started=bool(calls.trail(error))))
     return doubt
+
+
+def attach(fault: Fault, error: BaseException) -> None:
+    """Say what the error means, in case nothing handles it."""
+    vars(error)[_MARK] = fault
 
 
 def examine(error: BaseException) -> Fault | None:
@@ -111,7 +121,7 @@ def excuse(error: BaseException) -> Doubt | None:
         return Doubt("failed", summary(error), span)
     if _OLD_CONTROL_FLOW.search(str(error)):
         return Doubt("torch-version", "a newer torch, which can run `torch.cond` and its kin without weights", span)
-    if lack := excuses.explain(error):
+    if lack := next(filter(None, (explain(error) for explain in excusers)), None):
         return Doubt(lack[0], lack[1] or summary(error), span)
     return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)
 
@@ -123,8 +133,8 @@ def _reads_environment(error: BaseException) -> bool:
 
 def describe(error: BaseException) -> Fault | None:
     """The fault, if the error came from building or calling a model, or from an op that refused its tensors."""
-    if misfit := reports.fault_of(error):
-        return misfit
+    if known := vars(error).get(_MARK):
+        return cast(Fault, known)
     frames, visits, model = raised_in(error), calls.trail(error), model_behind(error)
     innermost = visits[0] if visits else None
     # A module counts as the failing layer unless the user's own code ran inside it, around some other op.

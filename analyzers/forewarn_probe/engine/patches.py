@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import layers, sizes
-from forewarn_probe.engine.record import Call, leaves, value_of
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import Call, value_of
 from forewarn_probe.protocol import Clash, Doubt, Size
 
 OP_KINDS = ("stride", "dtype", "index")
@@ -68,7 +69,7 @@ def for_op(clash: Clash, call: Call, func: Any, args: tuple[Any, ...], kwargs: d
         return Patch(call(func, (args[0].contiguous(), *args[1:]), kwargs))
     if clash.kind not in OP_KINDS or "position" not in clash.details:
         return Patch()
-    odd = list(leaves([args, kwargs], Tensor))[clash.details["position"]]
+    odd = leaves([args, kwargs], Tensor)[clash.details["position"]]
     mended = odd.to(getattr(torch, clash.details["wanted"])) if clash.kind == "dtype" else odd
     if not mended.is_floating_point():
         # Zero is an index into any table.

@@ -13,8 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import edges, graph
-from forewarn_probe.engine.hollow.trees import ATOMS
-from forewarn_probe.engine.hollow.trees import leaves as leaves
+from forewarn_probe.engine.hollow.trees import ATOMS, leaves
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
 
@@ -92,6 +91,17 @@ def history(values: Iterable[Value], stop: Callable[[Op], bool] = lambda op: Fal
             seen.add(op)
             yield op
             pending.extend(() if stop(op) else op.operands())
+
+
+def ancestors(values: list[Value]) -> set[Value]:
+    """These values, and all that they were computed from."""
+    seen, pending = set(values), list(values)
+    while pending:
+        op = pending.pop().op
+        sources = set(op.operands()) - seen if op else set()
+        seen |= sources
+        pending += sources
+    return seen
 
 
 def value_of(tensor: Tensor) -> Value:

@@ -16,8 +16,9 @@ from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, layers, patches
 from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.consequences import Failure, Suspects
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.patches import UNKNOWN, DeadEnd, Patch, holds_unknown
-from forewarn_probe.engine.record import Value, failed_call, leaves, note_failure, recorder, running
+from forewarn_probe.engine.record import Value, failed_call, note_failure, recorder, running
 from forewarn_probe.places import raised_in
 from forewarn_probe.protocol import Doubt, Fault
 
@@ -171,7 +172,7 @@ class _Run:
 
 def _operands(error: BaseException, inputs: list[Value]) -> list[Value]:
     call = failed_call(error)
-    return call[0].operands() if call else list(leaves(inputs, Value))
+    return call[0].operands() if call else leaves(inputs, Value)
 
 
 def _place(error: BaseException) -> object:

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from torch import nn
 
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import Op, Value, leaves
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import Op, Value
 from forewarn_probe.protocol import Operand, Size, Span
 
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as", "ravel"}

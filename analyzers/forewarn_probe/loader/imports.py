@@ -11,8 +11,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from forewarn_probe import doubts
-from forewarn_probe.loader import search_path
+from forewarn_probe import doubts, search_path
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.scope import UNBOUND
 from forewarn_probe.loader.step import Step

@@ -19,10 +19,10 @@ from typing import Any
 
 import torch
 
-from forewarn_probe import channel, places
+from forewarn_probe import channel, places, search_path
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.loader import configs, notebooks, search_path
+from forewarn_probe.loader import configs, notebooks
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.imports import Import

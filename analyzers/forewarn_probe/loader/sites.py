@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from forewarn_probe import doubts
-from forewarn_probe.loader import configs, modules, relevance, search_path
+from forewarn_probe import doubts, search_path
+from forewarn_probe.loader import configs, modules, relevance
 from forewarn_probe.loader.functions import SlicedCall
 from forewarn_probe.loader.scope import Scope
 from forewarn_probe.loader.step import Context, Step

@@ -6,7 +6,7 @@ import ast
 
 from torch import Tensor, nn
 
-from forewarn_probe.engine.record import leaves
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.loader import relevance
 from forewarn_probe.loader.effects import effects_of, last_name, own_nodes, root_of
 from forewarn_probe.loader.scope import Cell, View

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls
-from forewarn_probe.engine.record import leaves
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.loader.texts import node_of
 from forewarn_probe.sights.watching import Run
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls
-from forewarn_probe.engine.record import leaves
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.protocol import Seen, Shape, Sight, Sights
 from forewarn_probe.sights import naming
 from forewarn_probe.sights.naming import Axis
@@ -37,7 +37,7 @@ def _named(runs: list[Run]) -> Iterator[tuple[Run, list[Axis]]]:
     for run in runs:
         axes: list[Axis] = []
         if run.model is not None and run.progress:
-            inputs = list(leaves([run.args, run.kwargs], Tensor))
+            inputs = leaves([run.args, run.kwargs], Tensor)
             within = frozenset(site for (site, _), each in run.glimpses.items() if each.layer is not run.model)
             call = id(run.model), run.guessed, within
             sizes = tuple(each.shape[1:] for each in inputs if not each.is_nested)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from forewarn_probe.engine import faults
 from forewarn_probe.stand_ins import (
     arguments,
     checkpoints,
     cluster,
     configs,
+    excuses,
     exports,
     hugging_face,
     kernels,
@@ -24,6 +26,7 @@ from forewarn_probe.stand_ins.vision import package as torchvision
 
 def install() -> None:
     """No library is imported here."""
+    faults.excusers.append(excuses.explain)
     configs.install()
     for part in (
         arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers,

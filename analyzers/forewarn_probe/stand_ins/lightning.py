@@ -12,7 +12,7 @@ import torch
 
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.record import leaves
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins import precision
 from forewarn_probe.stand_ins.hooks import nothing, when_imported
@@ -55,7 +55,7 @@ def _optimizers(self: Any, use_pl_optimizer: bool = True) -> Any:
     """The real ones, which `toggle_optimizer` reads, but they take no step."""
     trainer = self.trainer
     if "_optimizers" not in vars(trainer):
-        found: list[Any] = list(leaves(self.configure_optimizers(), torch.optim.Optimizer)) or _stop()
+        found: list[Any] = leaves(self.configure_optimizers(), torch.optim.Optimizer) or _stop()
         for optimizer in found:
             optimizer.step = _no_step
         trainer._optimizers = found

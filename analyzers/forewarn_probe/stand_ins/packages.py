@@ -95,6 +95,6 @@ def _import(name: str, variables: Mapping[str, Any] | None, fromlist: Sequence[s
 
 
 def _is_the_users(name: str) -> bool:
-    from forewarn_probe.loader.search_path import is_user_module
+    from forewarn_probe.search_path import is_user_module
 
     return is_user_module(name)

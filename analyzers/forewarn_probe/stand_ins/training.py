@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import backward, broadcasts
-from forewarn_probe.engine.record import leaves, running
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import running
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.vision.datasets import Images
 
@@ -37,7 +38,7 @@ def _then_stop(original: Callable[..., None]) -> Callable[..., None]:
         global _under_way
         if running or _under_way:
             return original(*args, **kwargs)
-        roots = list(leaves(args[0] if args else kwargs.get("tensors"), torch.Tensor))
+        roots = leaves(args[0] if args else kwargs.get("tensors"), torch.Tensor)
         _under_way = True
         try:
             backward.check(roots, lambda: original(*args, **kwargs), whole=kwargs.get("inputs") is None)

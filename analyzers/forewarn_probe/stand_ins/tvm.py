@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import layers, wishes
+from forewarn_probe.engine import dimensions, layers, wishes
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins import exports, packages
-from forewarn_probe.targets import capture_sizes
 
 _FRONT_END = "tvm.relax.frontend.torch"
 
@@ -40,4 +39,4 @@ def install() -> None:
     exports.EXAMPLE_CALLS[f"{_FRONT_END}.from_fx"] = _from_fx
     for name in ("tvm.build", "tvm.compile", "tvm.relax.build"):
         packages.replace(name, _build)
-    capture_sizes.note_declarations()
+    dimensions.install()

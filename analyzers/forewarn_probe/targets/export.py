@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.targets import Answer, Options, capture
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture
 
 
 def ask(example: Example, options: Options) -> Answer:

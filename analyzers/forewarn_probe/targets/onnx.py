@@ -8,7 +8,8 @@ from dataclasses import replace
 from forewarn_probe import doubts
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options, capture
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture
 
 
 def ask(example: Example, options: Options) -> Answer:

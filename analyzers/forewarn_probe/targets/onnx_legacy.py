@@ -19,8 +19,9 @@ from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options, abridging
-from forewarn_probe.targets.tracing import Bound, Origins, unanswered
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import abridging
+from forewarn_probe.targets.common.tracing import Bound, Origins, unanswered
 
 exporter: Any = importlib.import_module(
     "torch.onnx._internal.torchscript_exporter.utils" if torch.__version__ >= "2.9" else "torch.onnx.utils"

@@ -74,7 +74,7 @@ def _shapes(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
-    from forewarn.rules.pages import page
+    from forewarn.rules.common.pages import page
 
     print(page(options.code), end="")
     return 0

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from forewarn.fixes.editing import by_file
 from forewarn.project.cells import Cells
 from forewarn.report import Diagnostic, Edit, Fix, Range, Report
-from forewarn.rules.pages import page
+from forewarn.rules.common.pages import page
 from forewarn_server.cli.text import summary
 
 _Json = dict[str, object]

@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from forewarn.outcome import Outcome
-from forewarn.rules.wording import count
+from forewarn.rules.common.wording import count
 from forewarn_server.lsp.documents import Document
 
 STATUS = "forewarn/status"

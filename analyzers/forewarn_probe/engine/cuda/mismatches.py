@@ -16,11 +16,11 @@ from forewarn_probe.engine.cuda import audience, demands, moves, origins, placem
 from forewarn_probe.engine.cuda.demands import Refusal
 from forewarn_probe.engine.cuda.origins import Origin
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.engine.record import Value, leaves, recorder, running, value_of
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import LAZY, Value, ancestors, recorder, running, value_of
 from forewarn_probe.places import Place, receiver, user_frames
 from forewarn_probe.protocol import Clash, Fault, Layer, Message
 
-_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 _told: set[object] = set()
 
 
@@ -49,7 +49,7 @@ def is_repeat(message: Message) -> bool:
 
 
 def _watch(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    tensors = [each for each in leaves([args, kwargs], Tensor) if not isinstance(each, _LAZY)]
+    tensors = [each for each in leaves([args, kwargs], Tensor) if not isinstance(each, LAZY)]
     # XLA's loaders and its compiler move inputs themselves.
     if not tensors or placement.is_xla() or torch._C._get_tracing_state():
         return run(func, args, kwargs)
@@ -101,7 +101,7 @@ def _consider(refusal: Refusal, name: str, tensors: list[Tensor]) -> None:
     end = next((at + 1 for at, frame in enumerate(frames) if frame.f_code.co_name == "<module>"), len(frames))
     frames = frames[:end]
     stack = [Place.of(frame) for frame in frames]
-    past = origins.history([value_of(each) for each in refusal.on_gpu])
+    past = ancestors([value_of(each) for each in refusal.on_gpu])
     model = _moved_model(frames, past)
     if model is None or not stack or any(map(reading.is_caught, stack)) or _is_moved_later(model, stack[-1]):
         return
@@ -167,7 +167,7 @@ def _is_surely_on_gpu(model: nn.Module, past: set[Value]) -> bool:
     guessed = [value for value in past if value.input]
     if not guessed or any(value.dtype.is_floating_point and len(value.shape) > 2 for value in guessed):
         return True
-    return any(value_of(each) in past for each in model.parameters() if not isinstance(each, _LAZY))
+    return any(value_of(each) in past for each in model.parameters() if not isinstance(each, LAZY))
 
 
 def _origins(tensor: Tensor, stack: list[Place]) -> list[Origin]:

@@ -40,16 +40,6 @@ class Origin(NamedTuple):
     in_model: bool
 
 
-def history(values: list[Value]) -> set[Value]:
-    seen, pending = set(values), list(values)
-    while pending:
-        op = pending.pop().op
-        sources = set(op.operands()) - seen if op else set()
-        seen |= sources
-        pending += sources
-    return seen
-
-
 def trace(value: Value, used: Place) -> tuple[list[Origin], list[Place]]:
     """All that the tensor was computed from, and the places on the way. Nothing, if any of it is in doubt."""
     origins, way, seen, pending = [], [], {value}, [(value, used)]

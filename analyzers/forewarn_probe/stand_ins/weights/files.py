@@ -16,6 +16,7 @@ from torch import Tensor, nn, serialization
 
 from forewarn_probe import guard
 from forewarn_probe.engine.hollow import internals, marks, stand_in
+from forewarn_probe.engine.record import LAZY
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
 
 _DTYPES = {
@@ -23,8 +24,6 @@ _DTYPES = {
     "I32": "int32", "I64": "int64", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F16": "float16",
     "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64",
 }  # fmt: skip
-
-LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 real_load = torch.load
 

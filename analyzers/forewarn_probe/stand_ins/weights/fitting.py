@@ -12,10 +12,10 @@ from torch.nn.modules.module import _IncompatibleKeys
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.cuda import origins
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.engine.record import value_of
+from forewarn_probe.engine.record import LAZY, value_of
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins.weights import files, misfits, prefixes, reports, script, unread
+from forewarn_probe.stand_ins.weights import misfits, prefixes, reports, script, unread
 
 _load_state_dict = nn.Module.load_state_dict
 
@@ -45,7 +45,7 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
 
 def _awaits_first_call(weights: Any) -> bool:
     """The call that gives a lazy layer its sizes may be one that the check has left out."""
-    return isinstance(weights, Mapping) and any(isinstance(each, files.LAZY) for each in weights.values())
+    return isinstance(weights, Mapping) and any(isinstance(each, LAZY) for each in weights.values())
 
 
 def load_tied(model: nn.Module, weights: Any, strict: bool) -> Any:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls
+from forewarn_probe.engine import calls, faults
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Clash, Doubt, Fault, Unchecked
 from forewarn_probe.stand_ins.weights import script
-
-_MARK = "_forewarn_misfit"
 
 
 def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), must_raise: bool = False) -> None:
@@ -23,15 +21,10 @@ def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), mu
     if guesses := [doubt for doubt in found if doubt.kind != "values"]:
         not_compared(guesses[-1])
     if must_raise or script.may_be_caught():
-        vars(error)[_MARK] = fault
+        faults.attach(fault, error)
         raise error
     if not guesses:
         channel.emit(fault)
-
-
-def fault_of(error: BaseException) -> Fault | None:
-    """For an error that nothing has handled after all."""
-    return vars(error).get(_MARK)
 
 
 def not_compared(why: Doubt) -> None:

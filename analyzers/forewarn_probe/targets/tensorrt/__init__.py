@@ -13,10 +13,11 @@ from torch import fx
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.places import sources
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options, capture, pieces
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture, pieces
+from forewarn_probe.targets.common.tracing import entry_of
 from forewarn_probe.targets.tensorrt import graphs, table, vendor
 from forewarn_probe.targets.tensorrt.graphs import Judged, Refused, Unknown
-from forewarn_probe.targets.tracing import entry_of
 
 _MIN_BLOCK_SIZE = 5
 _REGISTRATION = re.compile(r"tensorrt_converter\(\s*(?:key=)?(?:torch\.)?(?:ops\.)?([\w.]+)")

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.targets import Answer, Options, capture
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture
 from forewarn_probe.targets.tvm import graph, table
 
 

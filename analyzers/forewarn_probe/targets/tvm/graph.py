@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Refusal
-from forewarn_probe.targets import Answer, Options, capture, pieces
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture, pieces
 
 
 def decomposed(program: ExportedProgram, options: Options) -> ExportedProgram:

@@ -13,7 +13,8 @@ from tvm import relax
 from forewarn_probe.engine import faults, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.targets import Options, capture, capture_sizes
+from forewarn_probe.targets import Options
+from forewarn_probe.targets.common import capture, capture_sizes
 from forewarn_probe.targets.tvm import graph
 from forewarn_probe.targets.tvm.importer import Function, Imported, dimensions
 

@@ -14,7 +14,8 @@ from torch.export import ExportedProgram
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.targets import Answer, capture
+from forewarn_probe.targets import Answer
+from forewarn_probe.targets.common import capture
 from forewarn_probe.targets.tvm import graph
 
 PATH = Path(__file__).with_name("table.json")

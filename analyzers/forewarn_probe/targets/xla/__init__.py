@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from forewarn_probe.engine import calls, faults, layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda import placement
-from forewarn_probe.engine.record import leaves, running
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import running
 from forewarn_probe.places import Place, receiver, user_frames
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.targets import Answer, Options, pieces, syntax
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import pieces, syntax
 from forewarn_probe.targets.xla import syncs, table
 from forewarn_probe.targets.xla.fallbacks import Fallback, judge
 from forewarn_probe.targets.xla.watch import Call, Watch, on_device
@@ -23,7 +25,7 @@ _BACKWARD = ("backward", "grad")
 
 def ask(example: Example, options: Options) -> Answer:
     model, args, kwargs = example.model, calls.copied(example.args), calls.copied(example.kwargs)
-    inputs = list(leaves([[each, getattr(each, "__dict__", ())] for each in (*args, *kwargs.values())], Tensor))
+    inputs = leaves([[each, getattr(each, "__dict__", ())] for each in (*args, *kwargs.values())], Tensor)
     # Where the project has put some inputs on a device, the others are meant to stay behind.
     tensors = [*model.parameters(), *model.buffers(), *([] if on_device(inputs) else inputs)]
     run = _Run(model)

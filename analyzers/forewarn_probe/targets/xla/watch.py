@@ -12,7 +12,8 @@ from torch import Tensor
 from forewarn_probe.engine.hollow import internals, marks
 from forewarn_probe.engine.hollow.internals import OpOverload, TorchDispatchMode
 from forewarn_probe.engine.hollow.operators import Operator, operator_of
-from forewarn_probe.engine.record import leaves, recorder
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import recorder
 
 
 class Step(NamedTuple):

@@ -18,10 +18,11 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.loader import materialise
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
-from forewarn_probe.targets import Answer, Options, syntax
-from forewarn_probe.targets.jit_script_compiler import Compiler
-from forewarn_probe.targets.jit_script_errors import Failure, read
-from forewarn_probe.targets.jit_script_omissions import Omissions
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import syntax
+from forewarn_probe.targets.jit_script.compiler import Compiler
+from forewarn_probe.targets.jit_script.errors import Failure, read
+from forewarn_probe.targets.jit_script.omissions import Omissions
 
 _OURS = os.path.dirname(forewarn_probe.__file__)
 # Each round compiles the whole model. The first gives the verdict, and the others must not cost it by a timeout.

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Span
-from forewarn_probe.targets import syntax
-from forewarn_probe.targets.jit_script_errors import Failure
+from forewarn_probe.targets.common import syntax
+from forewarn_probe.targets.jit_script.errors import Failure
 
 
 @dataclass

@@ -17,7 +17,7 @@ from forewarn_probe.engine import wishes
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.places import Place, is_user_file, receiver, user_frames
 from forewarn_probe.protocol import Frame, Span
-from forewarn_probe.targets import syntax, tracing
+from forewarn_probe.targets.common import syntax, tracing
 
 _READS = {
     **dict.fromkeys(["__bool__", "is_nonzero", "__contains__", "equal", "allclose"], "branch"),

@@ -10,7 +10,7 @@ import libcst as cst
 from forewarn.examples.outline import outline_of
 from forewarn.project.files import Files
 from forewarn.report import Diagnostic, Range, Related, Severity
-from forewarn.rules.wording import quote
+from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Frame, Layer, Operand, Span
 
 _LONGEST_NAME = 40

@@ -21,11 +21,11 @@ from torch.export import ExportedProgram
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.capture_origins import refusal, stack_of
-from forewarn_probe.targets.capture_run import attempt, outside_engine
+from forewarn_probe.targets.common.capture_origins import refusal, stack_of
+from forewarn_probe.targets.common.capture_run import attempt, outside_engine
 
 if TYPE_CHECKING:
-    from forewarn_probe.targets.onnx_translation import OnnxModel
+    from forewarn_probe.targets.common.onnx_translation import OnnxModel
 
 __all__ = ["onnx_model", "outside_engine", "program", "refusal", "stack_of"]
 
@@ -67,7 +67,7 @@ def onnx_model(example: Example, options: Options) -> OnnxModel | Answer:
     """
     try:
         with outside_engine():
-            from forewarn_probe.targets import onnx_translation
+            from forewarn_probe.targets.common import onnx_translation
     except (ImportError, AttributeError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name in ("onnx", "onnx_ir", "onnxscript")
         outdated = "torch" if str(getattr(error, "name", "")).startswith("torch") else "onnxscript"

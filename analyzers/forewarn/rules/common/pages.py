@@ -1,22 +1,18 @@
-"""Finds the rules, which are the modules here that have a `CODE`, and makes a page of each one's docstring."""
+"""Imports the rules, and makes a page of each one's docstring."""
 
 import difflib
 import functools
 import importlib
 import inspect
-import pkgutil
 from types import ModuleType
 
-import forewarn.rules
+from forewarn.catalogue import CODES
 from forewarn.errors import ForewarnError
-from forewarn.project.settings import CODES
 
 
 @functools.cache
 def rules() -> dict[str, ModuleType]:
-    found = pkgutil.iter_modules(forewarn.rules.__path__, "forewarn.rules.")
-    modules = (importlib.import_module(each.name) for each in found)
-    return {module.CODE: module for module in modules if hasattr(module, "CODE")}
+    return {code: importlib.import_module(f"forewarn.rules.{code.replace('-', '_')}") for code in CODES}
 
 
 @functools.cache
@@ -30,9 +26,7 @@ def page(code: str) -> str:
     """Markdown. Raises ForewarnError for a code that does not exist."""
     if code in rules():
         return f"# {code}\n\n{inspect.getdoc(rules()[code])}\n"
-    if code in CODES:
-        return f"This version of Forewarn does not report `{code}`.\n"
-    [nearest] = difflib.get_close_matches(code.lower(), [*rules(), *CODES], n=1, cutoff=0)
+    [nearest] = difflib.get_close_matches(code.lower(), CODES, n=1, cutoff=0)
     raise ForewarnError(f"unknown code `{code}`; the nearest valid one is `{nearest}`")
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from forewarn.project.files import Files
-from forewarn.rules.pages import rules
-from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.common.pages import rules
+from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Refusal, Verdict
 
 

@@ -17,7 +17,8 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.record import recorder, running
 from forewarn_probe.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Fault, Frame, Layer, Span
-from forewarn_probe.targets import Answer, abridging
+from forewarn_probe.targets import Answer
+from forewarn_probe.targets.common import abridging
 
 _TAG = re.compile(r"forewarn(\d+)")
 _ORDERINGS = ("aten::lt", "aten::le", "aten::gt", "aten::ge")

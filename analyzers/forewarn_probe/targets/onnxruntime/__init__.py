@@ -7,17 +7,18 @@ from dataclasses import replace
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options, capture
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture
 
 
 def ask(example: Example, options: Options) -> Answer:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         with capture.outside_engine():
-            from forewarn_probe.targets import onnxruntime_cuda
+            from forewarn_probe.targets.onnxruntime import cuda
     except ModuleNotFoundError as error:
         return Answer(unavailable=Doubt("backend-missing", (error.name or "onnxruntime").partition(".")[0]))
-    cause = onnxruntime_cuda.obstacle() if options.provider == "cuda" else None
+    cause = cuda.obstacle() if options.provider == "cuda" else None
     # CUDA has kernels that the CPU lacks, so where it would be used the CPU's answer says nothing.
     answer = _ask_kernels(example, options, on_cpu=options.provider != "cuda" or cause is not None)
     return replace(answer, unavailable=answer.unavailable or Doubt("provider", cause)) if cause else answer
@@ -32,9 +33,9 @@ def _ask_kernels(example: Example, options: Options, on_cpu: bool) -> Answer:
     if not on_cpu:
         return Answer(exported.opset, doubt=Doubt("gpu-kernels", "the CUDA provider's kernels"))
     with capture.outside_engine():
-        from forewarn_probe.targets import onnxruntime_kernels
+        from forewarn_probe.targets.onnxruntime import kernels
 
-        gaps, trouble = onnxruntime_kernels.missing(exported.model, options.given.get("optimize", True))
+        gaps, trouble = kernels.missing(exported.model, options.given.get("optimize", True))
     refusals: dict[object, Refusal] = {}
     for gap in gaps:
         source = exported.source_of(gap.node) if gap.node is not None else None

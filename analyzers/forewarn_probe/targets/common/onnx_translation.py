@@ -25,9 +25,10 @@ from torch.onnx._internal.exporter._torchlib._torchlib_registry import get_torch
 from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.targets import Answer, Options, abridging
-from forewarn_probe.targets.capture_origins import refusal, stack_of
-from forewarn_probe.targets.capture_run import attempt, outside_engine
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import abridging
+from forewarn_probe.targets.common.capture_origins import refusal, stack_of
+from forewarn_probe.targets.common.capture_run import attempt, outside_engine
 
 core: Any = _core
 _LOWEST_OPSET: int = _constants.TORCHLIB_OPSET

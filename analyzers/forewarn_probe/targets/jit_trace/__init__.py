@@ -15,13 +15,13 @@ import forewarn_probe
 from forewarn_probe import doubts
 from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.engine.record import leaves
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.jit_trace_reads import Reads, is_scripted
-from forewarn_probe.targets.tracing import Bound, unanswered
+from forewarn_probe.targets.common.tracing import Bound, unanswered
+from forewarn_probe.targets.jit_trace.reads import Reads, is_scripted
 
 _OURS = os.path.dirname(forewarn_probe.__file__)
 _MOST_AXES = 8

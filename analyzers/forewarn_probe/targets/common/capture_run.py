@@ -20,8 +20,9 @@ from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.targets import Answer, Options, capture_origins, capture_sizes
-from forewarn_probe.targets.tracing import entry_of
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import capture_origins, capture_sizes
+from forewarn_probe.targets.common.tracing import entry_of
 
 Export = Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
 

@@ -10,7 +10,7 @@ from forewarn.project.files import Files
 from forewarn.project.source import Source
 from forewarn.report import Fix
 from forewarn.rules import deprecated_api, removed_api
-from forewarn.rules.spot import Finding, Spot
+from forewarn.rules.common.spot import Finding, Spot
 from forewarn.runner.interpreter import find_interpreter, torch_version
 from forewarn_probe.protocol import Fault
 

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from urllib.parse import unquote, urlsplit
 
 from forewarn_probe import doubts
-from forewarn_probe.process import landlock, wrapping
+from forewarn_probe.guard import landlock, wrapping
 from forewarn_probe.protocol import Doubt
 
 LARGEST_READ = 32 * 2**20

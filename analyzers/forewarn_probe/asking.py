@@ -14,7 +14,8 @@ from forewarn_probe.engine import calls, faults, layers, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.wishes import Wish
 from forewarn_probe.protocol import Doubt, Plan, Verdict
-from forewarn_probe.targets import Answer, Options, versions
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import versions
 
 _MOST_EXAMPLES_A_MODEL = 3
 # A target that the flags name takes its options from the project's call for the same job.
@@ -98,7 +99,7 @@ def _ask(question: Question, plan: Plan) -> None:
         if needed := versions.unmet(target):
             raise doubts.Unavailable(Doubt("torch-version", needed))
         with doubts.ledger(), channel.working(f"{target} {example.key}"), channel.held():
-            answer = importlib.import_module(f"{__package__}.{target.replace('-', '_')}").ask(example, options)
+            answer = importlib.import_module(f"{__package__}.targets.{target.replace('-', '_')}").ask(example, options)
     except doubts.Unavailable as error:
         # A target that only the project's code implies is not worth a warning.
         named = error.doubt.kind == "torch-version" and plan.targets is not None

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch.export import ExportedProgram, dynamic_shapes
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 
+from forewarn_probe.engine import dimensions
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Frame, Refusal
 
 _VIOLATED = re.compile(r"Constraints violated|conflicts between user-specified ranges")
 _SAMPLES = 64
-_DECLARED_AT = "_forewarn_declared"
 
 
 class Declared(NamedTuple):
@@ -135,24 +135,7 @@ class Names:
         """The expression that derived this size from a `Dim`."""
         name = self.spelt(size).replace(" ", "")
         alike = [dim for dim in self._dims if getattr(dim, "__name__", "").replace(" ", "") == name]
-        return [place.frame() for dim in alike for place in getattr(dim, _DECLARED_AT, [])][:1]
-
-
-def note_declarations() -> None:
-    """From now on, a dimension such as `2 * n` keeps the place where it was written."""
-    members = vars(dynamic_shapes)
-    # In older versions of torch, `Dim` is a function.
-    for each in (members["Dim" if isinstance(members["Dim"], type) else "_Dim"], members["_DerivedDim"]):
-        each._derive = _noting(each._derive)
-
-
-def _noting(derive: Any) -> Any:
-    def derive_and_note(*args: Any) -> Any:
-        dim = derive(*args)
-        setattr(dim, _DECLARED_AT, _here()[:1])
-        return dim
-
-    return derive_and_note
+        return [place.frame() for dim in alike for place in dimensions.declared_at(dim)][:1]
 
 
 def _aliases(symbol: Any, shapes: Any) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from forewarn_probe.protocol import Frame, Span
-from forewarn_probe.targets import syntax
+from forewarn_probe.targets.common import syntax
 
 _PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:(?! *File ").*\n)*?.*<--- HERE)?', re.MULTILINE)
 _UNDERLINE = re.compile(r"^([ \t]*)(~*)( <--- HERE)?$")

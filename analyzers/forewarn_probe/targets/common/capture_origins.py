@@ -15,7 +15,7 @@ from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.places import Place, is_user_file, user_frames
 from forewarn_probe.protocol import Frame, Layer, Refusal, Span
-from forewarn_probe.targets import abridging
+from forewarn_probe.targets.common import abridging
 
 _MARK = "forewarn"
 _TRACE_LINE = re.compile(r'File "(.+)", line (\d+), in (\S+)')

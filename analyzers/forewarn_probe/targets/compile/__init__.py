@@ -14,8 +14,9 @@ from forewarn_probe import places
 from forewarn_probe.engine import calls, faults, layers, wishes
 from forewarn_probe.loader import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
-from forewarn_probe.targets import Answer, Options, compile_dynamo
-from forewarn_probe.targets.compile_dynamo import Break
+from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.compile import dynamo
+from forewarn_probe.targets.compile.dynamo import Break
 
 _PROBE = os.path.dirname(places.__file__) + os.sep
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_\d+")
@@ -31,9 +32,7 @@ def ask(example: calls.Example, options: Options) -> Answer:
     def run(fullgraph: bool) -> Doubt | None:
         settings = {"fullgraph": fullgraph, "dynamic": options.given.get("dynamic")}
         try:
-            compile_dynamo.run(
-                subject, calls.copied(example.args), calls.copied(example.kwargs), settings, whole, breaks
-            )
+            dynamo.run(subject, calls.copied(example.args), calls.copied(example.kwargs), settings, whole, breaks)
         except BaseException as error:
             return faults.excuse(error) or Doubt("backend", faults.summary(error))
         return None

@@ -1,0 +1,1 @@
+"""What the rules share. Every other module beside this package is a rule."""

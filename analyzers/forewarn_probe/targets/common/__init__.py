@@ -1,0 +1,1 @@
+"""What the targets share. Every other module or package beside this one is a target."""
