@@ -54,6 +54,8 @@ def set_up(*, torch: bool, dev: bool) -> None:
     listing = [str(program("python")), "-c", _REQUIREMENTS, *(["dev"] if dev else [])]
     _require(*_pip(*subprocess.check_output(listing, input=project).decode().splitlines()))
     _require(*_pip("--no-deps", "--editable", ROOT))
+    # As pip does for a wheel. The probe writes no bytecode, and would compile itself at every start.
+    _succeeds(program("python"), "-m", "compileall", "-q", ROOT / "analyzers", ROOT / "server")
     stamp.write_text("\n".join(sorted(wanted | done if state in done else wanted)))
 
 

@@ -11,7 +11,7 @@ import environment
 
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
 # A file's tests share a warm probe or an editor, so they stay on one worker.
-IN_PARALLEL = ["--numprocesses", "2", "--dist", "loadfile", "--durations", "10"]
+IN_PARALLEL = ["--numprocesses", "2", "--dist", "loadfile", "--no-loadscope-reorder", "--durations", "10"]
 
 if __name__ == "__main__":
     environment.set_up(torch=True, dev=True)

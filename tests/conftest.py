@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -6,6 +7,15 @@ pytest.register_assert_rewrite("programs")
 
 from forewarn.session import Session  # noqa: E402
 from programs import Project  # noqa: E402
+
+# With torch and the backends loaded, each full collection takes a second.
+gc.set_threshold(50_000)
+_LONGEST = ("test_vscode.py", "test_onnx.py", "test_onnxruntime.py", "test_faults.py", "test_command.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
 
 
 def pytest_runtest_setup(item):

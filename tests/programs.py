@@ -9,6 +9,7 @@ expects fails the test. `cause` marks the first cause of some finding.
 
 import re
 import textwrap
+from contextlib import closing
 
 from forewarn.merge import merge
 from forewarn.project.settings import load_settings
@@ -35,6 +36,11 @@ class Project:
     def outcome(self, name="model.py", buffers=None, **overrides):
         path = self.folder / name
         return list(self.session.check(path, self.settings(**overrides), buffers or {}))[-1]
+
+    def verdicts(self, name="model.py", **overrides):
+        """The findings once the targets have answered, without the wait for a rewrite of each to be tried."""
+        with closing(self.session.stages(self.folder / name, self.settings(timeout=300, **overrides))) as stages:
+            return next(outcome for outcome, facts in stages if facts.verdicts).files[0].diagnostics
 
     def settings(self, **overrides):
         return load_settings(self.folder, overrides)

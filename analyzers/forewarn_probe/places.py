@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
-from forewarn_probe.positions import position_of, qualified_name
+from forewarn_probe.positions import line_of, position_of, qualified_name
 from forewarn_probe.protocol import Frame, Span
 
 user_files: set[str] = set()
@@ -23,11 +23,14 @@ class Place(NamedTuple):
 
     code: CodeType
     instruction: int
-    line: int
 
     @classmethod
     def of(cls, frame: FrameType) -> Place:
-        return cls(frame.f_code, frame.f_lasti, frame.f_lineno)
+        return cls(frame.f_code, frame.f_lasti)
+
+    @property
+    def line(self) -> int:
+        return line_of(self.code, self.instruction)
 
     def span(self) -> Span:
         line, end_line, column, end_column = position_of(self.code, self.instruction)
@@ -54,7 +57,7 @@ def raised_in(error: BaseException) -> list[tuple[FrameType, Place]]:
     link = error.__traceback__
     while link is not None:
         if link.tb_frame.f_code.co_filename in user_files:
-            found.append((link.tb_frame, Place(link.tb_frame.f_code, link.tb_lasti, link.tb_lineno)))
+            found.append((link.tb_frame, Place(link.tb_frame.f_code, link.tb_lasti)))
         link = link.tb_next
     return found[::-1]
 

@@ -7,6 +7,7 @@ An instruction's line in that twin then tells its node.
 from __future__ import annotations
 
 import ast
+import bisect
 import difflib
 import dis
 import functools
@@ -20,6 +21,7 @@ Position = tuple[Optional[int], ...]
 
 _UNKNOWN = (None, None, None, None)
 _PADDING = ("NOP", "EXTENDED_ARG")
+_line_starts: dict[int, tuple[CodeType, list[tuple[int, int]]]] = {}
 
 
 def compile_tree(tree: ast.Module | ast.Expression, path: str, flags: int) -> CodeType:
@@ -33,6 +35,15 @@ def compile_tree(tree: ast.Module | ast.Expression, path: str, flags: int) -> Co
 def position_of(code: CodeType, instruction: int) -> Position:
     positions = _positions(code, id(code))
     return positions[instruction // 2] if positions else _UNKNOWN
+
+
+def line_of(code: CodeType, instruction: int) -> int:
+    """A frame's own `f_lineno` reads its function's table from the start each time, which a long function feels."""
+    if id(code) not in _line_starts:
+        _line_starts[id(code)] = code, [(start, line) for start, line in dis.findlinestarts(code) if line]
+    starts = _line_starts[id(code)][1]
+    after = bisect.bisect_left(starts, (instruction + 1,))
+    return starts[after - 1][1] if after else code.co_firstlineno
 
 
 def qualified_name(code: CodeType) -> str:

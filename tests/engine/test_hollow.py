@@ -190,7 +190,7 @@ def test_the_memo_is_bounded(monkeypatch):
     assert 0 < len(memo._entries) <= 20
 
 
-def test_small_ops_import_nothing_heavy_and_warming_up_imports_the_rest():
+def test_common_ops_import_nothing_heavy_and_warming_up_imports_the_rest():
     program = """
 import sys, torch
 from torch import nn
@@ -201,6 +201,7 @@ def forward(size):
         net = nn.Sequential(nn.Conv2d(1, size, 3), nn.BatchNorm2d(size), nn.GELU(), nn.AvgPool2d(2), nn.Linear(3, size))
         net(torch.rand(2, 1, 8, 8)).softmax(1)
 forward(4)
+forward(800)
 assert not {"torch._dynamo", "sympy"} & set(sys.modules)
 warm_up()
 before = set(sys.modules)

@@ -155,7 +155,7 @@ def test_the_verdict_is_the_real_exporters(project, monkeypatch):
     """Each snippet that is refused must fail alone, and all the others must export together."""
     monkeypatch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
     project.write("model.py", model_of(SNIPPETS) + "Net()(torch.rand(2, 4, 4, 4))")
-    found = project.outcome(targets=["onnx"], timeout=300).files[0].diagnostics
+    found = project.verdicts(targets=["onnx"])
     assert [each.message for each in found if each.code != "unsupported-op"] == []
     refused = {SNIPPETS[each.range.start.line - 5] for each in found}
     assert [snippet for snippet in refused if really_exports(project, [snippet])] == []

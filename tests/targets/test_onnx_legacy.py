@@ -152,5 +152,4 @@ def test_the_verdict_is_the_real_exporters(project, snippet, opset, side):
         expected = set()
     except (RuntimeError, TypeError):
         expected = {("unsupported-op", 9)}
-    [report] = project.outcome(opset=opset, **LEGACY).files
-    assert {(each.code, each.range.start.line) for each in report.diagnostics} == expected
+    assert {(each.code, each.range.start.line) for each in project.verdicts(opset=opset, **LEGACY)} == expected

@@ -153,5 +153,4 @@ def test_the_verdict_is_a_real_sessions(project, dtype):
         for snippet, output in zip(snippets, exported.graph.output, strict=True)
         if not loads(cutter.extract_model(inputs, [output.name]))
     }
-    [report] = project.outcome(**ORT).files
-    assert {(each.code, snippets[each.range.start.line - 4]) for each in report.diagnostics} == expected
+    assert {(each.code, snippets[each.range.start.line - 4]) for each in project.verdicts(**ORT)} == expected

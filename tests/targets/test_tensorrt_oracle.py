@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import types
-from contextlib import closing
 from importlib.machinery import ModuleSpec
 from unittest import mock
 
@@ -64,10 +63,8 @@ def truth():
 def refused_by_forewarn(project, snippets, set_up="pass"):
     build = f"    def __init__(self):\n        super().__init__()\n        {set_up}\n"
     call = f"Net()(*[torch.rand(2, 4, 4, 4) for _ in range({len(snippets)})])\n"
-    path = project.write("model.py", f"{source_of(snippets)}{build}import sys\n{call}")
-    # The stage after the verdict would try a rewrite for each refusal.
-    with closing(project.session.check(path, project.settings(targets=["tensorrt"], timeout=300))) as stages:
-        found = next(filter(None, (outcome.files[0].diagnostics for outcome in stages)))
+    project.write("model.py", f"{source_of(snippets)}{build}import sys\n{call}")
+    found = project.verdicts(targets=["tensorrt"])
     refusals = [each for each in found if each.code == "unsupported-op"]
     assert [each.message for each in refusals if each.range.start.line - 5 >= len(snippets)] == []
     return {snippets[each.range.start.line - 5]: each for each in refusals}, [e for e in found if e not in refusals]

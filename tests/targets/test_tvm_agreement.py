@@ -3,7 +3,6 @@
 import json
 import logging
 import warnings
-from contextlib import closing
 
 import torch
 from tvm.relax.frontend.torch import from_exported_program
@@ -64,10 +63,8 @@ def really_imports(project, snippets):
 
 def verdict(project, name, first=""):
     """The snippets that are refused, and what else was said."""
-    path = project.write(name, f"{model_of(SNIPPETS, first)}import sys\nNet()(torch.rand(2, 4, 4, 4))")
-    # The stage after this one would try a rewrite for each.
-    with closing(project.session.check(path, project.settings(targets=["tvm"], timeout=300))) as stages:
-        found = next(filter(None, (outcome.files[0].diagnostics for outcome in stages)))
+    project.write(name, f"{model_of(SNIPPETS, first)}import sys\nNet()(torch.rand(2, 4, 4, 4))")
+    found = project.verdicts(name, targets=["tvm"])
     refused = {SNIPPETS[each.range.start.line - FIRST_LINE] for each in found if each.code == "unsupported-op"}
     return refused, [each for each in found if each.code != "unsupported-op"]
 

@@ -9,8 +9,8 @@ import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -44,11 +44,23 @@ def note_installation() -> None:
             _installed[folder] = os.stat(folder).st_mtime_ns
 
 
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Imports leave little garbage, and looking for it takes a tenth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        # A collection in the child would otherwise walk, and so copy, every page of the parent's objects.
+        gc.freeze()
+        gc.enable()
+
+
 def prepare(request: Prepare | None, work: Work | Exception) -> None:
     if request is None or isinstance(work, Exception):
         return
     # All this only saves time, so a failure is no reason to stop, and no doubt about any model.
-    with doubts.ledger():
+    with doubts.ledger(), uncollected():
         if request.warm:
             with suppress(Exception):
                 work.warm_up()
@@ -56,8 +68,6 @@ def prepare(request: Prepare | None, work: Work | Exception) -> None:
         if request.memo:
             with suppress(Exception):
                 work.import_memo(base64.b64decode(request.memo))
-    # A collection in the child would otherwise walk, and so copy, every page of the parent's objects.
-    gc.freeze()
 
 
 def live(channel: Channel, work: Work | Exception, scratch: str) -> NoReturn:

@@ -16,7 +16,8 @@ def serve(mode: str, scratch: str, load: Callable[[], child.Work]) -> None:
     incoming, outgoing = _take_standard_streams()
     _volunteer_for_the_oom_killer()
     child.note_installation()
-    work = _load(scratch, load)
+    with child.uncollected():
+        work = _load(scratch, load)
     if mode == "fork":
         parent.serve(incoming, work, scratch)
     else:

@@ -1,12 +1,12 @@
 """The `forewarn` command: its arguments, and how it ends."""
 
 import argparse
+import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 from forewarn_server.cli.terminal import printable
@@ -22,7 +22,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_fail(f"{message} (see `{self.prog} --help`)"))
 
 
+class _Version(argparse.Action):
+    """Reads the package's metadata only when asked, since its import would delay torch's."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"forewarn {version('forewarn')}")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    # A syntax tree is many objects that all stay alive, and frequent collections would double the time of a parse.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -87,7 +99,7 @@ def _fail(message: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="forewarn", description="Check PyTorch models without their weights.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"forewarn {version('forewarn')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     check = commands.add_parser(
         "check",

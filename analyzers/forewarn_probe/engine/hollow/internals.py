@@ -1,11 +1,10 @@
-"""Every private PyTorch API that the engine relies on."""
+"""The private PyTorch API that the engine calls."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -28,20 +27,6 @@ parse_to = _C._nn._parse_to
 traced_convolution = aten._convolution.default
 # What `trunc_normal_` calls. Replacing it also reaches code that has imported the public name.
 TRUNC_NORMAL = "_no_grad_trunc_normal_"
-
-
-@contextmanager
-def dynamo_unneeded() -> Iterator[None]:
-    """Meta kernels import dynamo only to turn it off, and that import would double a cold check's time."""
-    if "torch._dynamo" in sys.modules:
-        yield
-        return
-    stand_in = sys.modules["torch._dynamo"] = vars(torch)["_dynamo"] = ModuleType("torch._dynamo")
-    vars(stand_in)["disable"] = lambda function, *args, **kwargs: function
-    try:
-        yield
-    finally:
-        del sys.modules["torch._dynamo"], vars(torch)["_dynamo"]
 
 
 def schema_of(func: OpOverload) -> Any:

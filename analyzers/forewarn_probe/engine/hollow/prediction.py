@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 import warnings
-from contextlib import suppress
 from enum import Enum
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import internals, memo
+from forewarn_probe.engine.hollow import internals, light_imports, memo
 from forewarn_probe.engine.hollow.internals import aten
 from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.rehearsal import rehearse
@@ -42,7 +41,7 @@ def _work_out(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They would come only when the memo is cold, or be about a miniature.
-            with suppress(ImportError, AttributeError), internals.dynamo_unneeded():
+            with light_imports.if_enough():
                 return _infer(op, args, kwargs)
             return _infer(op, args, kwargs)
     except Exception as error:

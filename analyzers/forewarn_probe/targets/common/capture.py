@@ -67,6 +67,8 @@ def onnx_model(example: Example, options: Options) -> OnnxModel | Answer:
     """
     try:
         with outside_engine():
+            import onnxscript  # noqa: F401  # First, so that its absence is the error.
+
             from forewarn_probe.targets.common import onnx_translation
     except (ImportError, AttributeError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name in ("onnx", "onnx_ir", "onnxscript")

@@ -63,7 +63,7 @@ def _inlined(tracer: Any) -> list[Place]:
     reader, places = tracer.output_graph.current_tx, []
     while reader is not None:
         if is_user_file(reader.f_code.co_filename) and reader.current_instruction.offset is not None:
-            places.append(Place(reader.f_code, reader.current_instruction.offset, reader.lineno))
+            places.append(Place(reader.f_code, reader.current_instruction.offset))
         reader = reader.parent
     return places
 

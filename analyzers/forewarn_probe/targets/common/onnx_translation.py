@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import onnxscript  # noqa: F401  # First, so that its absence is the error.
 import torch
 from torch import fx
 from torch.export import ExportedProgram
