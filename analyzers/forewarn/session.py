@@ -1,7 +1,7 @@
 """A check from start to end, with cancellation: shapes, an editor's view of them, targets, then fixes."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -143,10 +143,17 @@ def _recheck(
     edited: Mapping[Path, str],
     targets: Sequence[str] = (),
     real: bool = False,
+    has_failed: Callable[[Facts], bool] = lambda facts: False,
 ) -> Facts | None:
     copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
     plan = None if syntax_error_in(copy[path]) else Planner(copy[path], copy, settings).plan()
-    return _pruned(prober.final(replace(plan, targets=list(targets), real=real)), plan) if plan else None
+    if plan is None:
+        return None
+    for facts in prober.stages(replace(plan, targets=list(targets), real=real)):
+        # A wrong fix can break every block of a model, and going on past each of those takes seconds.
+        if has_failed(_pruned(facts, plan)):
+            return None
+    return facts
 
 
 def _pruned(facts: Facts, plan: Plan) -> Facts:

@@ -7,6 +7,8 @@ import pytest
 
 from forewarn.fixes.editing import apply
 from forewarn.project.settings import load_settings
+from forewarn.runner.pool import ProbePool
+from forewarn_probe.protocol import Fault
 
 
 def net(layers, forward, example="torch.rand(2, 3, 8, 8)"):
@@ -76,3 +78,22 @@ def test_a_fix_for_an_inferred_example(project):
     assert finding.related[0].range.start.line == 14
     assert finding.message == "`self.fc1` expects 9126 features but gets a multiple of 64, whatever the input's size"
     assert [(fix.title, fix.safe) for fix in finding.fixes] == [("Change 9126 to 9216", False)]
+
+
+def test_a_wrong_fix_is_given_up_at_its_first_fault(project, monkeypatch):
+    runs, run = [], ProbePool.run
+
+    def watched(*args):
+        runs.append([])
+        for message in run(*args):
+            runs[-1].append(type(message))
+            yield message
+
+    monkeypatch.setattr(ProbePool, "run", watched)
+    layers = "self.a = nn.Linear(8, 64)\nself.b = nn.Linear(32, 2)\nself.c = nn.Linear(64, 2)"
+    project.write("model.py", net(layers, "h = self.a(x)\nreturn self.c(h) + self.b(h)"))
+    (finding,) = project.outcome().files[0].diagnostics
+    assert [fix.title for fix in finding.fixes] == ["Change 32 to 64"]
+    failed = [kinds for kinds in runs[1:] if Fault in kinds]
+    assert failed
+    assert all(kinds[-1] is Fault for kinds in failed)

@@ -1,7 +1,8 @@
 """Applies each proposal to a copy, checks again, and keeps those that pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -18,8 +19,17 @@ _MOST_FIXES = 4
 
 
 class Recheck(Protocol):
-    def __call__(self, edited: Mapping[Path, str], targets: Sequence[str] = (), real: bool = False) -> Facts | None:
-        """The facts with these texts in place of the files' own, or None where they do not parse."""
+    def __call__(
+        self,
+        edited: Mapping[Path, str],
+        targets: Sequence[str] = (),
+        real: bool = False,
+        has_failed: Callable[[Facts], bool] = ...,
+    ) -> Facts | None:
+        """The facts with these texts in place of the files' own.
+
+        None where they do not parse, or as soon as `has_failed` says so of the facts until then.
+        """
 
 
 @dataclass(frozen=True)
@@ -39,14 +49,14 @@ class _Passed:
 def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files, recheck: Recheck) -> Advice:
     passed: list[_Passed] = []
     tried: list[Proposal] = []
-    judge = _judge_hazard if fault in before.hazards else _judge
+    judge, has_failed = (_judge_hazard, _leaves_a_hazard) if fault in before.hazards else (_judge, _leaves_a_fault)
     for proposal in proposals:
         settled = any(
             each.clean and each.proposal.reading == proposal.reading and proposal.reading != "cast" for each in passed
         )
         if proposal.edits and not settled and len(tried) < _MOST_TRIES:
             tried.append(proposal)
-            after = recheck(edited(proposal.edits, files))
+            after = recheck(edited(proposal.edits, files), has_failed=partial(has_failed, proposal, fault, before))
             passed += filter(None, [judge(proposal, fault, before, after)] if after else [])
     passed = [each for each in passed if each.clean] or passed
     untried = [each for each in proposals if each not in tried]
@@ -67,36 +77,45 @@ def edited(edits: list[Edit], files: Files) -> dict[Path, str]:
     }
 
 
-def _judge(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> _Passed | None:
+def _leaves_a_fault(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> bool:
+    """Only a fault further on in the same model, and about other sizes, says nothing against a fix."""
+    if place_of(fault, proposal.edits) in _remaining(before, after):
+        return True
+    reached = max(each.progress for each in before.certain_faults if each.model == fault.model)
+    return any(
+        each.doubts or each.model != fault.model or each.progress <= reached or _sizes(each) & _sizes(fault)
+        for each in _new_faults(proposal, before, after)
+    )
+
+
+def _remaining(before: Facts, after: Facts) -> dict[object, Fault]:
+    return {place_of(each): each for each in after.faults if each not in before.faults or not each.doubts}
+
+
+def _new_faults(proposal: Proposal, before: Facts, after: Facts) -> list[Fault]:
     known = {place_of(each, proposal.edits) for each in before.certain_faults}
-    remaining = {place_of(each): each for each in after.faults if each not in before.faults or not each.doubts}
-    new = [each for place, each in remaining.items() if place not in known]
+    return [each for place, each in _remaining(before, after).items() if place not in known]
+
+
+def _judge(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> _Passed | None:
     was, now = _example_of(fault, before), _example_of(fault, after)
     lost = was != now and not (was == "inferred" and now)
-    if (
-        place_of(fault, proposal.edits) in remaining
-        or lost
-        or after.shapes is None
-        or _unchecked(after) > _unchecked(before)
-    ):
-        return None
-    reached = max(each.progress for each in before.certain_faults if each.model == fault.model)
-    if any(
-        each.doubts or each.model != fault.model or each.progress <= reached or _sizes(each) & _sizes(fault)
-        for each in new
-    ):
+    if lost or after.shapes is None or _unchecked(after) > _unchecked(before):
         return None
     ran = after.ran.get(fault.model or "")
-    return _Passed(proposal, not new, ran.outputs if ran and ran.example != "inferred" else [])
+    clean = not _new_faults(proposal, before, after)
+    return _Passed(proposal, clean, ran.outputs if ran and ran.example != "inferred" else [])
 
 
-def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts) -> _Passed | None:
+def _leaves_a_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts) -> bool:
     """The whole forward pass had run before, so nothing new may come to light."""
     old = {place_of(each, proposal.edits) for each in (*before.faults, *before.hazards)}
     now = {place_of(each) for each in (*after.faults, *after.hazards)}
-    if place_of(hazard, proposal.edits) in now or now - old or after.shapes is None:
-        return None
-    lost = _unchecked(after) > _unchecked(before) or len(after.ran) < len(before.ran)
+    return place_of(hazard, proposal.edits) in now or not now <= old
+
+
+def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts) -> _Passed | None:
+    lost = after.shapes is None or _unchecked(after) > _unchecked(before) or len(after.ran) < len(before.ran)
     # An edit that only keeps `backward()` from being reached has mended nothing.
     reached = after.backward_passes > before.backward_passes or any(each.error for each in after.hazards)
     if lost or after.backward_passes < before.backward_passes or (hazard.error and not reached):
