@@ -1,0 +1,47 @@
+"""The guard's rules for the network and for other processes."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import Any
+
+from forewarn_probe.guard.refusal import Refused, refuse
+from forewarn_probe.protocol import Doubt
+
+# These ask the system about itself through `ldconfig`, `uname` and the like, often while a library is imported.
+_SYSTEM_LOOKUPS = ("ctypes.util", "platform", "uuid")
+
+
+def connect(*_: Any) -> None:
+    if sys.platform == "win32":  # There a socket pair, as asyncio makes, is a connection of a process to itself.
+        callers = (frame for frame, _line in traceback.walk_stack(sys._getframe()))
+        if any(each.f_globals.get("__name__") == "socket" and "socketpair" in each.f_code.co_name for each in callers):
+            return
+    refuse("open a network connection")
+
+
+def bind(_socket: Any, address: Any) -> None:
+    # Any free port reaches nobody until it listens, and this is how urllib3 tests for IPv6 on import.
+    if not (isinstance(address, tuple) and address[1:2] == (0,)):
+        connect()
+
+
+def start_process(*_: Any) -> None:
+    callers = {frame.f_globals.get("__name__") for frame, _line in traceback.walk_stack(sys._getframe())}
+    if "matplotlib.font_manager" in callers:
+        # Its first import runs `fc-list` and does well without, which casts no doubt on any model.
+        raise Refused(Doubt("refused", "start a process"))
+    if callers.isdisjoint(_SYSTEM_LOOKUPS):
+        refuse("start a process")
+
+
+def send_signal(pid: int, number: int) -> None:
+    asks_if_alive = number == 0 and os.name == "posix"
+    if pid != os.getpid() and not asks_if_alive:
+        refuse("send a signal to another process")
+
+
+def detach() -> None:
+    refuse("leave its process group")
