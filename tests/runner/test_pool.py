@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from forewarn.errors import Cancelled, ForewarnError
+from forewarn.runner.child import Child
 from forewarn.runner.pool import Limits
 from forewarn_probe.protocol import Stopped
 
@@ -174,6 +175,20 @@ def test_a_dead_parent_is_replaced_even_if_its_scratch_folder_is_gone(new_probe)
     shutil.rmtree(Path(folder).parent, ignore_errors=True)
     assert probe.run("say('again')") == ["again"]
     assert eventually(lambda: not psutil.pid_exists(int(parent)))
+
+
+@pytest.mark.posix("SIGKILL")
+@both_ways
+def test_a_child_that_is_killed_as_it_gets_its_plan_is_replaced(new_probe, fork, monkeypatch):
+    probe, run = new_probe(fork=fork), Child.run
+
+    def killed(child, *args):
+        monkeypatch.undo()
+        child._kill()
+        return run(child, *args)
+
+    monkeypatch.setattr(Child, "run", killed)
+    assert probe.run("say('again')") == ["again"]
 
 
 @needs_fork

@@ -19,6 +19,7 @@ from forewarn_probe.protocol import Exited, Finished, Message, Plan, Prepare, Re
 
 # How often limits and cancellation are looked at. Memory fills at a few gigabytes a second, so little slips by.
 TICK = 0.01
+_KILLED = (None, -9)  # With its parent, or by SIGKILL, as a system that is short of memory does it.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Child:
         self.settled = threading.Event()  # It is ready, or never will be.
         self._gone = threading.Event()
         self.failure: Stopped | None = None
+        self.killed_while_idle = False
+        """A killed process takes a while to go, and until then looks ready."""
         self._verdict: Stopped | None = None
         self._line = line
         self._process: psutil.Process | None = None
@@ -116,7 +119,7 @@ class Child:
             return
 
     def _listen(self, prepare: Prepare, launcher: Launcher, observe: Callable[["Child", Message], None]) -> None:
-        status = None
+        status, has_spoken = None, False
         try:
             self._send(prepare)
             for message in self._read():
@@ -142,6 +145,7 @@ class Child:
                     case Stopped():
                         self._verdict = message
                     case _:
+                        has_spoken = True
                         if isinstance(message, Working):
                             self._clock = time.monotonic()
                         self._messages.put(message)
@@ -153,7 +157,9 @@ class Child:
             with suppress(OSError):
                 stream.close()
         own_status = self._line.hang_up()
-        self.failure = self._verdict or Stopped("crash", _describe(own_status if status is None else status))
+        status = own_status if status is None else status
+        self.killed_while_idle = status in _KILLED and not (has_spoken or self._verdict)
+        self.failure = self._verdict or Stopped("crash", _describe(status))
         self._gone.set()
         self._messages.put(self.failure)
         self.settled.set()

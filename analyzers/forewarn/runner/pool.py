@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from forewarn.errors import Cancelled, ForewarnError
@@ -51,11 +52,20 @@ class ProbePool:
             if cancelled():
                 raise Cancelled
         try:
-            child = self._ready_child(python, cancelled)
-            try:
-                yield from child.run(plan, limits, cancelled)
-            finally:
-                child.dismiss()
+            # A probe that died or went out of date while it waited gets one successor.
+            for is_last in (False, True):
+                supply, child = self._settled_child(python, cancelled)
+                try:
+                    if child.ready and (is_last or not child.outdated):
+                        messages = child.run(plan, limits, cancelled)
+                        first = list(islice(messages, 1))
+                        if is_last or not child.killed_while_idle:
+                            yield from chain(first, messages)
+                            return
+                finally:
+                    child.dismiss()
+                self._discard(python, supply)
+            raise Cancelled if cancelled() else _cannot_start(python, child.failure)
         finally:
             self._slots.release()
 
@@ -96,25 +106,22 @@ class ProbePool:
                     if supply.outdated or self._used[python] < min(last, time.monotonic() - self._idle):
                         self._supplies.pop(python).close()
 
-    def _ready_child(self, python: str, cancelled: Callable[[], bool]) -> Child:
-        # A probe that died or went out of date while it waited gets one successor.
-        for is_successor in (False, True):
+    def _settled_child(self, python: str, cancelled: Callable[[], bool]) -> tuple[Supply, Child]:
+        if cancelled():
+            raise Cancelled
+        supply = self._supply(python)
+        child = supply.take()
+        deadline = time.monotonic() + START_UP_SECONDS
+        while not child.settled.wait(TICK) and time.monotonic() < deadline:
             if cancelled():
+                supply.put_back(child)
                 raise Cancelled
-            supply = self._supply(python)
-            child = supply.take()
-            deadline = time.monotonic() + START_UP_SECONDS
-            while not child.settled.wait(TICK) and time.monotonic() < deadline:
-                if cancelled():
-                    supply.put_back(child)
-                    raise Cancelled
-            if child.ready and (is_successor or not child.outdated):
-                return child
-            child.dismiss()
-            with self._lock:
-                if self._supplies.get(python) is supply:
-                    self._supplies.pop(python).close()
-        raise Cancelled if cancelled() else _cannot_start(python, child.failure)
+        return supply, child
+
+    def _discard(self, python: str, supply: Supply) -> None:
+        with self._lock:
+            if self._supplies.get(python) is supply:
+                self._supplies.pop(python).close()
 
 
 def _cannot_start(python: str, failure: Stopped | None) -> ForewarnError:
