@@ -1,14 +1,15 @@
-"""Leaves repeated blocks out of a capture, for a target that judges each op by its arguments alone.
+"""Leaves repeated blocks and batch norms out of a capture, for a target that judges each op by its arguments alone.
 
 A call is left out where the same line has just called an equal block, that block's result is this one's input, and
 the result had the type of its own input. It would make the same ops again, so a copy of its input stands for it.
+A copy also stands for a float32 batch norm in eval mode, which always converts and costs as much as five other layers.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ _T = TypeVar("_T")
 _DEEPEST_VALUE = 3
 _FEW_WEIGHTS = 20
 _HOLDERS = ("_parameters", "_buffers", "_modules")
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 Twins = dict[int, tuple[nn.Module, nn.Module]]
 """Each block that is left out, by its id, with the one that stands for it."""
@@ -46,6 +48,8 @@ class Series:
 
 
 _open: list[Series] = []
+_rehearsed: dict[tuple[int, ...], tuple[Example, Twins]] = {}
+"""By an example's id and its modules' modes. The example is kept, so that its id stays its own."""
 
 
 def current() -> tuple[Series, ...]:
@@ -58,24 +62,30 @@ def times(series: tuple[Series, ...]) -> int:
 
 
 def attempt(example: Example, capture: Callable[[], _T]) -> _T:
-    """A capture that fails with blocks left out is made again with all of them."""
-    if not (twins := _rehearse(example)):
+    """The model must be in the mode that is captured. A capture that fails when abridged is made again whole."""
+    model = example.model
+    if sum(1 for _ in model.parameters()) <= _FEW_WEIGHTS:
         return capture()
-    with _Abridger(twins).watching(example.model), _emptied(twins):
+    if (key := (id(example), *(each.training for each in model.modules()))) not in _rehearsed:
+        _rehearsed[key] = example, _rehearse(example)
+    twins, norms = _rehearsed[key][1], list(filter(_is_plain_norm, model.modules()))
+    if not twins and not norms:
+        return capture()
+    blocks, unused = _blocks(model) if twins else [], [*(block for block, _ in twins.values()), *norms]
+    with _forwarded(blocks, _Abridger(twins).call), _forwarded(norms, _skip_norm), _emptied(unused):
         result = capture()
     return capture() if isinstance(result, Answer) else result
 
 
 def _rehearse(example: Example) -> Twins:
     """The blocks that are never entered, if a weightless run makes the same ops without them as with them."""
-    if sum(1 for _ in example.model.parameters()) > _FEW_WEIGHTS:
-        abridger, whole = _Abridger({}), list[str]()
-        with suppress(Exception, doubts.Unavailable), doubts.ledger():
-            with abridger.watching(example.model):
-                _run(example, abridger.ops)
-            if twins := {key: pair for key, pair in abridger.left_out.items() if key not in abridger.entered}:
-                _run(example, whole)
-                return twins if whole == abridger.ops else {}
+    abridger, whole = _Abridger({}), list[str]()
+    with suppress(Exception, doubts.Unavailable), doubts.ledger():
+        with _forwarded(_blocks(example.model), abridger.call):
+            _run(example, abridger.ops)
+        if twins := {key: pair for key, pair in abridger.left_out.items() if key not in abridger.entered}:
+            _run(example, whole)
+            return twins if whole == abridger.ops else {}
     return {}
 
 
@@ -92,9 +102,22 @@ def _run(example: Example, ops: list[str]) -> None:
 
 
 @contextmanager
-def _emptied(twins: Twins) -> Iterator[None]:
+def _forwarded(modules: list[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
+    """`call` gets the module and its own `forward`, and then the arguments."""
+    for module in modules:
+        wrapper = _Forward(call, module, module.forward)
+        vars(module)["forward"] = functools.update_wrapper(wrapper, module.forward, updated=())
+    try:
+        yield
+    finally:
+        for module in modules:
+            vars(module).pop("forward", None)
+
+
+@contextmanager
+def _emptied(modules: Iterable[nn.Module]) -> Iterator[None]:
     """`torch.export` spends most of its time on each weight, used or not."""
-    held = [(vars(block), name, vars(block)[name]) for block, _ in twins.values() for name in _HOLDERS]
+    held = [(vars(module), name, vars(module)[name]) for module in modules for name in _HOLDERS]
     for attributes, name, _ in held:
         attributes[name] = {}
     try:
@@ -113,19 +136,7 @@ class _Abridger:
         self._hidden = hidden
         self._latest: dict[type, Series] = {}
 
-    @contextmanager
-    def watching(self, model: nn.Module) -> Iterator[None]:
-        blocks = [each for each in model.modules() if each is not model and _is_block(each)]
-        for block in blocks:
-            wrapper = _Forward(self._call, block, block.forward)
-            vars(block)["forward"] = functools.update_wrapper(wrapper, block.forward, updated=())
-        try:
-            yield
-        finally:
-            for block in blocks:
-                vars(block).pop("forward", None)
-
-    def _call(self, block: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, block: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         _, like = self._hidden.get(id(block), (block, block))
         call, series = _describe(like, args, kwargs), self._latest.get(type(block))
         start = len(self.ops)
@@ -151,6 +162,25 @@ class _Abridger:
 
 class _Forward(functools.partial[Any]):
     """Tells our own attribute from the block's."""
+
+
+def _is_plain_norm(module: nn.Module) -> bool:
+    if type(module) not in _NORMS or module.training or "forward" in vars(module):
+        return False
+    weights = (getattr(module, name) for name in ("weight", "bias", "running_mean", "running_var"))
+    return all(each is not None and each.dtype == torch.float32 for each in weights)
+
+
+def _skip_norm(norm: nn.Module, forward: object, /, input: Tensor) -> Tensor:
+    with unobserved():
+        usual = input.dtype == torch.float32 and type(input.shape[1]) is int and not norm.training
+    if not usual:
+        raise RuntimeError("a norm without its weights is needed after all")
+    return input.clone()
+
+
+def _blocks(model: nn.Module) -> list[nn.Module]:
+    return [each for each in model.modules() if each is not model and _is_block(each)]
 
 
 def _is_block(module: nn.Module) -> bool:
@@ -180,7 +210,9 @@ def _block(module: nn.Module | None) -> object:
     weights = {name: _type(each) for name, each in {**held.pop("_parameters"), **held.pop("_buffers")}.items()}
     children = {name: _block(child) for name, child in held.pop("_modules").items()}
     built = [place for place, _ in layers.birth_of(module).frames[:1]]
-    return type(module), weights, children, built, _value(held)
+    # Most of a module's attributes are empty tables of hooks.
+    settings = {name: value for name, value in held.items() if not isinstance(value, dict) or value}
+    return type(module), weights, children, built, _value(settings)
 
 
 def _value(value: Any, depth: int = 0) -> object:

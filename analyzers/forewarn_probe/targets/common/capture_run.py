@@ -73,7 +73,7 @@ def attempt(example: Example, options: Options, export: Export, strict: bool = F
     sizes = capture_sizes.Watch()
     mode = nullcontext() if strict else _OnTheCpu()
     try:
-        with outside_engine(), _as_deployed(example.model, options), capture_origins.marking(), sizes.watching(), mode:
+        with outside_engine(), as_deployed(example.model, options), capture_origins.marking(), sizes.watching(), mode:
             return export(args, kwargs)
     except BaseException as error:
         lacking = list(missing.values()) if strict else []
@@ -83,7 +83,7 @@ def attempt(example: Example, options: Options, export: Export, strict: bool = F
 
 
 @contextmanager
-def _as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
+def as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
     """In eval mode, unless the project's own call has left the mode as it is."""
     modes = [(module, module.training) for module in model.modules()]
     if options.call is None or options.given.get("dynamo") is False:

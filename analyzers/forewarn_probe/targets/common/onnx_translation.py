@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._export import utils as export_utils
 from torch.export import ExportedProgram
 from torch.onnx import _constants as defaults
 from torch.onnx._internal.exporter import _constants, _core, _dynamic_shapes, _errors, _flags, _registration
@@ -21,13 +22,14 @@ from torch.onnx._internal.exporter._capture_strategies import CAPTURE_STRATEGIES
 from torch.onnx._internal.exporter._core import _exported_program_to_onnx_program, _prepare_exported_program_for_export
 from torch.onnx._internal.exporter._torchlib._torchlib_registry import get_torchlib_ops
 
+from forewarn_probe import originals
 from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging
 from forewarn_probe.targets.common.capture_origins import refusal, stack_of
-from forewarn_probe.targets.common.capture_run import attempt, outside_engine
+from forewarn_probe.targets.common.capture_run import as_deployed, attempt, outside_engine
 
 core: Any = _core
 _LOWEST_OPSET: int = _constants.TORCHLIB_OPSET
@@ -94,7 +96,8 @@ def _capture(example: Example, options: Options) -> ExportedProgram | Answer:
         run = functools.partial(_capture_by, strategy, example.model, options.given)
         strict = "NonStrict" not in strategy.__name__
         capture = functools.partial(attempt, example, options, run, strict)
-        result = capture() if strict else abridging.attempt(example, capture)
+        with as_deployed(example.model, options):
+            result = capture() if strict else abridging.attempt(example, capture)
         if not isinstance(result, Answer):
             return result
         answers.append(result)
@@ -129,8 +132,11 @@ def _registry(opset: int, custom: tuple[tuple[Any, Any], ...]) -> Any:
 def _translate(program: ExportedProgram, opset: int, options: Options) -> tuple[Any, Failures]:
     """The model is None where a node could not even be decomposed, which hides any other failure."""
     registry = _registry(opset, tuple((options.given.get("custom_translation_table") or {}).items()))
+    # It would list all of the dispatcher's ops once for each namespace.
+    list_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
     try:
-        prepared = _prepare_exported_program_for_export(program, registry=registry)
+        with originals.swapped([(export_utils, "_materialize_cpp_cia_ops", list_ops)]):
+            prepared = _prepare_exported_program_for_export(program, registry=registry)
     except Exception as error:
         if faults.excuse(error) or not (node := _node_at(error)):
             raise
