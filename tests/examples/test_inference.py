@@ -61,6 +61,14 @@ SOUND = {
         model("", "self.a = nn.AdaptiveAvgPool1d(1)", "return self.a(x)", "x: Float[Tensor, 'batch 5 40']"),
         ["float32[2, 5, 40]"],
     ),
+    "inputs of two ranks": (
+        model(
+            "n, m, k", "self.norm, self.a = nn.LayerNorm(n), nn.Linear(n, 2 * n)\nself.b = nn.Linear(n, m * k)",
+            "gain, bias = self.a(style).chunk(2, 1)\nreturn self.b(self.norm(x) * gain[:, None] + bias[:, None])",
+            "x, style",
+        ),
+        None,
+    ),
     "known arguments beside unknown ones": (
         model("vocab, width", "self.a, self.b = nn.Embedding(vocab, 9), nn.Linear(width, 1)", "return self.b(y)", "y")
         + "net = Net(len(open('words.txt').read()), 37)\n",

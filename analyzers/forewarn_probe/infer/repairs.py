@@ -198,10 +198,16 @@ def by_numbers(subject: Subject, trial: Trial) -> Iterator[Guess]:
 
 def alternatives(subject: Subject, guess: Guess) -> Iterator[Guess]:
     """Each guess that differs in one choice that is no size: a rank, a flag, an optional input."""
-    for rank in (3, 2, 4, 5):
-        for group in [guess.tensors] + [[each] for each in guess.tensors] * (len(guess.tensors) > 1):
-            yield guess.giving(*(each if len(each.shape) == rank else _reranked(each, rank) for each in group))
+    yield from other_ranks(guess)
     yield from flags(subject, guess)
+
+
+def other_ranks(guess: Guess) -> Iterator[Guess]:
+    """For all inputs, for each alone, and for all but the first."""
+    tensors = guess.tensors
+    groups = [tensors] + [[each] for each in tensors] * (len(tensors) > 1) + [tensors[1:]] * (len(tensors) > 2)
+    for rank, group in itertools.product((3, 2, 4, 5), groups):
+        yield guess.giving(*(each if len(each.shape) == rank else _reranked(each, rank) for each in group))
 
 
 def _reranked(given: Input, rank: int) -> Input:

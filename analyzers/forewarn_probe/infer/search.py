@@ -24,8 +24,13 @@ def search(subject: Subject) -> Trial:
     order = itertools.count()
     queue: list[tuple[float, int, int, Guess, int]] = [(0, 0, 0, Guess(), 0)]
     best, records, patience = None, 0, _PATIENCE
-    while queue and patience and len(subject.trials) < _MOST_TRIALS and subject.ops < _MOST_OPS:
-        _, _, stalls, guess, before = heapq.heappop(queue)
+    while True:
+        if queue and patience > 0 and len(subject.trials) < _MOST_TRIALS and subject.ops < _MOST_OPS:
+            _, _, stalls, guess, before = heapq.heappop(queue)
+        elif best and (untried := _untried_rank(best, seen)):
+            stalls, guess, before = 0, untried, best.progress
+        else:
+            break
         if guess in seen:
             continue
         trial = subject.attempt(guess)
@@ -44,6 +49,12 @@ def search(subject: Subject) -> Trial:
             heapq.heappush(queue, (cost + 2 * stalls - 6 * records, next(order), stalls, proposal, trial.progress))
     assert best
     return best
+
+
+def _untried_rank(best: Trial, seen: set[Guess]) -> Guess | None:
+    """A clash may be reported, so whatever the budget, it must not be one that another rank would mend."""
+    others = repairs.other_ranks(best.guess) if best.fault and best.fault.clash and best.guess.inputs else ()
+    return next((guess for guess in others if guess not in seen), None)
 
 
 def _proposals(subject: Subject, trial: Trial) -> Iterator[tuple[float, Guess]]:
