@@ -129,6 +129,14 @@ def test_it_agrees_with_torch(project, text, scripts):
     assert [each.code for each in found] == ([] if scripts else ["script-error"]), found
 
 
+def test_two_models_may_share_a_class_that_names_itself(project):
+    box = "class Box:\n    def __init__(self, x):\n        self.x = x\n    def half(self) -> 'Box':\n        return Box(self.x / 2)"
+    first = net("return Box(x).half().x", top=box)
+    text = first + net("return Box(x).x").replace("Net", "Other")
+    assert really_scripts(project.write("model.py", text))
+    assert project.outcome(**SCRIPT).files[0].diagnostics == []
+
+
 def test_an_unsaved_buffer_is_what_is_compiled(project):
     path = project.write("model.py", net("return x * np.prod(2)"))
     buffer = "\n\n" + path.read_text().replace("np.prod(2)", "2")

@@ -103,8 +103,11 @@ def _unmarked(model: nn.Module) -> Iterator[None]:
 def _forget() -> None:
     """Drop what was compiled in part, or with statements left out. Torch's plain layers are kept, to save time."""
     store: Any = _recursive.concrete_type_store
+    # A class that is compiled a second time gets a new name, and annotations would still find the old one.
+    if has_classes := bool(_state._script_classes):
+        torch._C._jit_clear_class_registry()
     for kind, types in store.type_store.items():
-        plain = kind.__module__.startswith("torch.")
+        plain = kind.__module__.startswith("torch.") and not has_classes
         types[:] = [each for each in types if plain and each in store.methods_compiled and not each.get_modules()]
     _state._jit_caching_layer.clear()
     _state._clear_class_state()
