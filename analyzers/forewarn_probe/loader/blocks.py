@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from forewarn_probe import doubts
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.loader import relevance, training
+from forewarn_probe.loader import memories, relevance, training
 from forewarn_probe.loader.effects import (
     Function,
     alias_of,
@@ -41,7 +41,7 @@ class Block:
         self.timeline = timeline
         self.steps: list[Step] = []
         for statement in body:
-            for node in one_by_one(statement) if isinstance(statement, (ast.Import, ast.ImportFrom)) else [statement]:
+            for node in _pieces(statement):
                 self._add(node, context)
 
     def _add(self, node: ast.stmt, context: Context) -> None:
@@ -86,6 +86,20 @@ class Block:
         return (
             self.timeline.now().get(name) if name in self.timeline.history or "*" in self.timeline.history else UNBOUND
         )
+
+
+def _pieces(statement: ast.stmt) -> Iterable[ast.stmt]:
+    """`import a, b` or `model, log = Net(), open_log()` as two statements, so that one can run without the other."""
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return one_by_one(statement)
+    if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+        targets, values = (getattr(side, "elts", []) for side in (statement.targets[0], statement.value))
+        names = {each.id for each in targets if isinstance(each, ast.Name)}
+        read = {each.id for each in ast.walk(statement.value) if isinstance(each, ast.Name)}
+        plain = len(names) == len(targets) == len(values) > 1 and all(isinstance(each, ast.Call) for each in values)
+        if plain and names.isdisjoint(read):
+            return [ast.copy_location(ast.Assign([target], value), value) for target, value in zip(targets, values)]
+    return [statement]
 
 
 def _kind_of(node: ast.stmt) -> type[Step]:
@@ -261,6 +275,8 @@ class Loop(Compound):
         view = self.view
         with doubts.ledger() as reasons:
             items = self._first_items()
+        if not self.complete:
+            memories.cut_loops.append(self.node)
         for item in itertools.chain(items, self._second_item()):
             timeline = Timeline(view)
             if isinstance(self.node, ast.For):

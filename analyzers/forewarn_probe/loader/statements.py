@@ -17,7 +17,7 @@ from torch import nn
 
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults
-from forewarn_probe.loader import relevance, training
+from forewarn_probe.loader import memories, relevance, training
 from forewarn_probe.loader.effects import dotted, first_line, is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
@@ -137,7 +137,11 @@ class Statement(Step):
 
     def _run_whole(self) -> None:
         route_forward_calls(self.node)
-        self.run_code(self.node)
+        try:
+            self.run_code(self.node)
+        finally:
+            # Only now are the objects known.
+            doubts.inherit(memories.doubts_about(self.node, self.scope.path, self.view))
 
     def _excuse_arguments(self, call: ast.Call) -> None:
         """An export needs its model and inputs. Its file name, say, may come from a required flag."""

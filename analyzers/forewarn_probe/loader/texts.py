@@ -12,7 +12,8 @@ from forewarn_probe.places import is_user_file, sources
 
 
 @functools.cache
-def _tree(path: str) -> ast.Module:
+def linked_tree(path: str) -> ast.Module:
+    """Its nodes know their parents."""
     tree = ast.parse(sources[path])
     for node in ast.walk(tree):
         for child in ast.iter_child_nodes(node):
@@ -33,7 +34,7 @@ def node_of(function: Any) -> ast.FunctionDef | None:
 
 @functools.cache
 def _functions(path: str) -> dict[int, ast.FunctionDef]:
-    found = [node for node in ast.walk(_tree(path)) if isinstance(node, ast.FunctionDef)]
+    found = [node for node in ast.walk(linked_tree(path)) if isinstance(node, ast.FunctionDef)]
     return {first_line(node): node for node in found}
 
 
