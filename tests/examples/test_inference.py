@@ -61,6 +61,10 @@ SOUND = {
         model("", "self.a = nn.AdaptiveAvgPool1d(1)", "return self.a(x)", "x: Float[Tensor, 'batch 5 40']"),
         ["float32[2, 5, 40]"],
     ),
+    "a setting that shares a layer's name": (
+        model("cfg", "self.a, self.dropout = nn.Linear(cfg.n, 2), nn.Dropout(cfg.dropout)", "return self.dropout(self.a(x))"),
+        None,
+    ),
     "inputs of two ranks": (
         model(
             "n, m, k", "self.norm, self.a = nn.LayerNorm(n), nn.Linear(n, 2 * n)\nself.b = nn.Linear(n, m * k)",

@@ -42,7 +42,7 @@ _FLAG = re.compile(
 )
 _SHAPE = re.compile(r"shape$|sizes$|dims$|_list$|^(widths|depths|strides|dilations)$")
 _SETTINGS = re.compile(
-    r"^(config|cfg|conf|args|opts?|options|h?params|hps?|settings|h)$|_(config|cfg|args|params|opt)$"
+    r"^(configs?|cfg|conf|args|opts?|options|h?params|hps?|settings|h)$|_(config|cfg|args|params|opt)$"
 )
 
 

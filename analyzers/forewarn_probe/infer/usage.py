@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from forewarn_probe.loader.effects import last_name
+from forewarn_probe.loader.effects import dotted, last_name
 from forewarn_probe.loader.texts import parent_of
 
 _SEQUENCE_METHODS = {"append", "insert", "extend", "pop", "index", "copy"}
@@ -52,14 +52,7 @@ def of_parameter(function: ast.FunctionDef | None, name: str) -> Usage:
         return Usage()
     uses: list[ast.expr] = [node for node in ast.walk(function) if isinstance(node, ast.Name) and node.id == name]
     uses = _before_rebinding(sorted(uses, key=lambda node: (node.lineno, not _is_read(node))))
-    kept = {
-        target.attr
-        for use in uses
-        if isinstance(parent_of(use), ast.Assign)
-        for target in parent_of(use).targets
-        if isinstance(target, ast.Attribute)
-    }
-    return _read([*uses, *_attributes(parent_of(function), kept)] if kept else uses)
+    return _read([*uses, *_kept(uses)])
 
 
 def of_field(function: ast.FunctionDef | None, name: str) -> Usage:
@@ -67,7 +60,19 @@ def of_field(function: ast.FunctionDef | None, name: str) -> Usage:
     top: Any = function
     while parent_of(top) is not None:
         top = parent_of(top)
-    return _read(_attributes(top, {name})) if top else Usage()
+    # `self.dropout` is more likely a layer than the setting that it was built from.
+    uses = [use for use in _attributes(top or ast.Pass(), {name}) if dotted(use) != ["self", name]]
+    return _read([*uses, *_kept(uses)])
+
+
+def _kept(uses: list[ast.expr]) -> Iterator[ast.expr]:
+    """The uses, within its class, of an attribute that the value is assigned to."""
+    for around in map(parent_of, uses):
+        if isinstance(around, ast.Assign):
+            cls: Any = around
+            while parent_of(cls) is not None and not isinstance(cls, ast.ClassDef):
+                cls = parent_of(cls)
+            yield from _attributes(cls, {each.attr for each in around.targets if isinstance(each, ast.Attribute)})
 
 
 def _is_read(node: ast.AST) -> bool:
