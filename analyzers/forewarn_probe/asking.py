@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, faults, layers, wishes
+from forewarn_probe.engine import calls, defaults, faults, layers, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.wishes import Wish
 from forewarn_probe.protocol import Doubt, Plan, Verdict
@@ -93,6 +93,7 @@ def _example_for(wish: Wish) -> Example | None:
 
 def _ask(question: Question, plan: Plan) -> None:
     example, target, wish, asked = question
+    defaults.switch_to(example.program)
     given = wish.options if wish else {}
     options = Options(plan.opset or given.get("opset_version"), plan.provider, given, wish.call if wish else None)
     try:

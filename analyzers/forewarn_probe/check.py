@@ -21,7 +21,7 @@ from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.infer import declared
 from forewarn_probe.infer import models as inference
-from forewarn_probe.loader import modules, sites
+from forewarn_probe.loader import modules, programs, sites
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.places import is_user_file, sources
 from forewarn_probe.protocol import (
@@ -87,6 +87,7 @@ class Check:
         return f"{self.plan.path}:{candidate.line}"
 
     def shapes(self) -> None:
+        programs.enter(self.plan.path)
         try:
             block = modules.open_file(self.plan.path)
         except BaseException as error:
@@ -99,6 +100,7 @@ class Check:
             if site.always or any(self.key(candidate) not in self.settled for candidate in self.plan.candidates):
                 checkpoints.enter(self.plan, site)
                 sites.run(site, self.plan.root)
+        programs.enter(self.plan.path)
         checkpoints.enter(self.plan)
         for candidate in self.plan.candidates:
             if self.key(candidate) not in self.settled:

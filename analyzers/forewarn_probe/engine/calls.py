@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import layers
+from forewarn_probe.engine import defaults, layers
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
 from forewarn_probe.places import Place, numbers_in, raised_in, receiver, user_frames
@@ -43,6 +43,7 @@ class Example:
     kind: str
     reached: set[str]
     doubts: list[Doubt]
+    program: str = field(default_factory=lambda: defaults.program)
 
 
 @dataclass

@@ -26,7 +26,7 @@ from forewarn_probe.loader.effects import (
 )
 from forewarn_probe.loader.imports import Import, StarImport, one_by_one
 from forewarn_probe.loader.scope import UNBOUND, Cell, Scope, Timeline, View
-from forewarn_probe.loader.statements import Definition, Jump, Statement, is_ambient
+from forewarn_probe.loader.statements import Definition, Jump, Statement, is_ambient, run_ambient
 from forewarn_probe.loader.step import Context, Known, Step
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.training import second_batch
@@ -154,7 +154,8 @@ class Branch(Compound):
                     # Any branch will do for a guess, but for one that gives up.
                     passed = not isinstance(self.node.body[-1], (ast.Return, ast.Raise, ast.Continue, ast.Break))
                     doubts.note(Doubt("branch", "", self.part(self.node.test).span))
-            self.block = self.open(self.node.body if passed else self.node.orelse, self.context.doubting(*reasons))
+            context = replace(self.context, in_main_block=True) if passed and self.is_main_block() else self.context
+            self.block = self.open(self.node.body if passed else self.node.orelse, context.doubting(*reasons))
         return self.block
 
     def decide(self) -> bool:
@@ -237,7 +238,7 @@ class Guarded(Compound):
 
     def load(self) -> None:
         if self.has_ambient() and not self.opened():
-            self.try_to_run()
+            run_ambient(self)
 
     def explore(self) -> Step | None:
         return block.explore() if (block := self.opened()) else None

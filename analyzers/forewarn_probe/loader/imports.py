@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib.util
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from forewarn_probe import doubts, search_path
+from forewarn_probe.loader import programs
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.scope import UNBOUND
 from forewarn_probe.loader.step import Step
@@ -53,6 +55,22 @@ class Import(Step):
     def is_cheap(self) -> bool:
         return self.source in sys.modules or self.is_the_users()
 
+    def execute(self) -> None:
+        super().execute()
+        self.note_files()
+
+    def note_files(self) -> None:
+        if not self.is_the_users():
+            return
+        name = self.absolute_source()
+        parts = [*name.split("."), *([self.alias.name] if isinstance(self.node, ast.ImportFrom) else [])]
+        for each in itertools.accumulate(parts, "{}.{}".format):
+            if path := getattr(sys.modules.get(each), "__file__", None):
+                programs.note_import(self.scope.path, path)
+
+    def absolute_source(self) -> str:
+        return importlib.util.resolve_name(self.source, self.scope.module.globals.get("__package__"))
+
     def give(self, name: str) -> Any:
         if isinstance(self.node, ast.Import) and "." in self.alias.name and not self.alias.asname:
             # `import a.b` and `import a.c` both bind `a`, which is there even if one of them is missing.
@@ -71,9 +89,9 @@ class StarImport(Import):
     """None while it is being imported, for an import that comes back round."""
 
     def execute(self) -> None:
-        name = importlib.util.resolve_name(self.source, self.scope.module.globals.get("__package__"))
         importer = self.scope.builtins.get("__import__", builtins.__import__)
-        self.module = importer(name, self.scope.globals, None, ["__name__"])
+        self.module = importer(self.absolute_source(), self.scope.globals, None, ["__name__"])
+        self.note_files()
 
     def give(self, name: str) -> Any:
         if name == "*" or name.startswith("__") or (name in vars(builtins) and self.source not in sys.modules):

@@ -22,7 +22,7 @@ import torch
 from forewarn_probe import channel, places, search_path
 from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.loader import configs, notebooks
+from forewarn_probe.loader import configs, notebooks, programs
 from forewarn_probe.loader.blocks import Block
 from forewarn_probe.loader.effects import bound_by
 from forewarn_probe.loader.imports import Import
@@ -175,6 +175,7 @@ class _Loader(importlib.abc.Loader):
         tree = self.tree or parse(path)
         _loaded[path] = module
         places.user_files.add(path)
+        programs.reach(path)
         folder = os.path.dirname(path)
         if module.__name__ == os.path.basename(folder) and not hasattr(module, "__path__"):
             # With no `__init__.py`, `model/model.py` is `model` from inside its folder and `model.model` from above.

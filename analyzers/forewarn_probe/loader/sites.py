@@ -6,7 +6,7 @@ import ast
 import re
 
 from forewarn_probe import doubts, search_path
-from forewarn_probe.loader import configs, modules, relevance
+from forewarn_probe.loader import configs, modules, programs, relevance
 from forewarn_probe.loader.functions import SlicedCall
 from forewarn_probe.loader.scope import Scope
 from forewarn_probe.loader.step import Context, Step
@@ -14,6 +14,7 @@ from forewarn_probe.protocol import Site
 
 
 def run(site: Site, root: str) -> None:
+    programs.enter(site.path)
     with search_path.visiting(site.path, root):
         if site.line is None and site.config:
             return _build(site.path, site.config)

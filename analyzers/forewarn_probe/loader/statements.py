@@ -17,7 +17,7 @@ from torch import nn
 
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults
-from forewarn_probe.loader import memories, relevance, training
+from forewarn_probe.loader import memories, programs, relevance, training
 from forewarn_probe.loader.effects import dotted, first_line, is_aside, last_name, root_of, sure_calls
 from forewarn_probe.loader.scope import View
 from forewarn_probe.loader.step import Step, route_forward_calls
@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from forewarn_probe.loader.functions import SlicedCall
 
 # Settings of the process, which no name leads to.
+_DEFAULTS = ("torch.set_default_", "torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
 _AMBIENT = (
-    "sys.path.", "site.addsitedir", "os.environ.", "os.chdir", "sys.setrecursionlimit", "torch.set_default_",
-    "torch.set_grad_enabled", "torch.manual_seed", "torch.onnx.register_custom_op_symbolic", "torch.library.",
-    "torch.distributed.init_process_group",
+    *_DEFAULTS, "sys.path.", "site.addsitedir", "os.environ.", "os.chdir", "sys.setrecursionlimit", "torch.manual_seed",
+    "torch.onnx.register_custom_op_symbolic", "torch.library.", "torch.distributed.init_process_group",
 )  # fmt: skip
 _DEEPEST_CALL = 12
 
@@ -49,6 +49,15 @@ def is_ambient(node: ast.stmt, view: View) -> bool:
     ]
     names = [relevance.library_name(target, view) for target in patched]
     return any(name.startswith(("sys.path", "os.environ", "torch.")) and ".backends." not in name for name in names)
+
+
+def run_ambient(step: Step) -> None:
+    if any(
+        relevance.library_name(call.func, step.view).startswith(_DEFAULTS) for call in relevance.calls_in(step.node)
+    ):
+        programs.set_default(step)
+    else:
+        step.try_to_run()
 
 
 class Definition(Step):
@@ -106,7 +115,7 @@ class Statement(Step):
         if self.call and relevance.library_name(self.call.func, self.view) in EXAMPLE_CALLS:
             self._excuse_arguments(self.call)
         if is_ambient(self.node, self.view):
-            self.try_to_run()
+            run_ambient(self)
 
     def slice_call(self, even_if_plain: bool = False) -> SlicedCall | None:
         """The call of a function of the user's, as steps, unless it is better run whole."""

@@ -33,6 +33,7 @@ class Context:
     depth: int = 0
     whole: bool = False
     """Whether a function that it calls runs whole, as one that a comment names does."""
+    in_main_block: bool = False
 
     def doubting(self, *more: Doubt) -> Context:
         return replace(self, doubts=(*self.doubts, *more))

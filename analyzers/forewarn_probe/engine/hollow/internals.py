@@ -29,6 +29,12 @@ traced_convolution = aten._convolution.default
 TRUNC_NORMAL = "_no_grad_trunc_normal_"
 
 
+def default_device() -> torch.device | None:
+    """What `set_default_device` was given. `get_default_device` would make a tensor to add an index."""
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context.device if context else None
+
+
 def schema_of(func: OpOverload) -> Any:
     return func._schema
 
