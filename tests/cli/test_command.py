@@ -1,5 +1,6 @@
 """The real command, with real torch. Each run that needs torch pays for its import, so they are few."""
 
+import functools
 import json
 import os
 import signal
@@ -138,7 +139,10 @@ def test_a_closed_pipe_is_quiet(form: str) -> None:
 @pytest.mark.posix("SIGINT")
 def test_ctrl_c_is_quiet_and_leaves_no_probe() -> None:
     Path("model.py").write_text(SOUND.replace("return self.fc", "while True: self.fc"))
-    with psutil.Popen([*COMMAND, "check", "model.py"], stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores SIGINT, and would pass that on.
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [*COMMAND, "check", "model.py"]
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as process:
         while len(probes := process.children(recursive=True)) < 2:
             assert process.poll() is None
             time.sleep(0.05)
