@@ -51,6 +51,18 @@ async def saves(folder: Path) -> None:
         compare(subject.name, statistics.median(times[2:]), script=script, meta=meta)
 
 
+async def scripts(folder: Path) -> None:
+    """Warm whole run of an MNIST script, to a fault on its last line: times as fast as `import torch`."""
+    text = Path(__file__).with_name("scripts").joinpath("mnist.py").read_text()
+    times = []
+    async with editing(written(folder / "train.py", text), targets=[]) as editor:
+        for turn in range(7):
+            times.append(await editor.save(f"{text}torch.misspelt_{turn}()\n", f"misspelt_{turn}"))
+            await editor.rest(WARMING_SECONDS if turn == 0 else 1)
+    importing = statistics.median(seconds(sys.executable, "-c", "import torch") for _ in range(5))
+    compare("mnist", statistics.median(times[2:]), importing=importing)
+
+
 async def onnx(folder: Path) -> None:
     """Warm ONNX verdict: times as fast as a cold `torch.onnx.export`."""
     for subject in chosen():
@@ -158,7 +170,7 @@ async def endurance(folder: Path) -> None:
                 )
 
 
-MEASURES = [saves, onnx, cold, memory, many, requests, scale, plain, endurance]
+MEASURES = [saves, scripts, onnx, cold, memory, many, requests, scale, plain, endurance]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {each.__name__ for each in MEASURES} - {each.name for each in ALL}:

@@ -10,6 +10,7 @@ expects fails the test. `cause` marks the first cause of some finding.
 import re
 import textwrap
 from contextlib import closing
+from dataclasses import replace
 
 from forewarn.merge import merge
 from forewarn.project.settings import load_settings
@@ -45,26 +46,40 @@ class Project:
     def settings(self, **overrides):
         return load_settings(self.folder, overrides)
 
-    def check(self, text, name="model.py", **overrides):
-        """Check the file against the comments in all files, and return its report."""
+    def check(self, text, name="model.py", stops=False, **overrides):
+        """Check the file against the comments in all files, and return its report.
+
+        With `stops`, its run must say that it stopped, and those notes need no comment.
+        """
         self.write(name, text)
         before = sorted(self.folder.rglob("*"))
         outcome = self.outcome(name, **overrides)
         assert sorted(self.folder.rglob("*")) == before
-        self._compare(merge(outcome.files))
+        reports = merge(outcome.files)
+        if stops:
+            assert any(each.message.startswith("Stopped ") for each in outcome.files[0].diagnostics)
+            reports = [
+                replace(
+                    report, diagnostics=[each for each in report.diagnostics if not each.message.startswith("Stopped ")]
+                )
+                for report in reports
+            ]
+        self._compare(reports)
         return outcome.files[0]
 
     def _compare(self, reports):
         marks = dict(mark for name in self.texts for mark in self._marks(name))
         expected = {key: value for key, value in marks.items() if key[-1] != "cause"}
-        found, causes = {}, set()
+        found, causes, messages = {}, set(), {}
         for report in reports:
             for each in report.diagnostics:
                 key = (*_place(report.path, each.range), each.code)
                 pinned = expected.get(key, (1, ""))[1] is not None
                 found[key] = (each.count, each.message if pinned else None)
+                messages[key] = each.message
                 causes |= {(*_place(c.path, c.range), "cause") for c in each.related[:1] if c.role == "cause"}
-        assert found == expected
+        unexpected = {key: messages[key] for key in found if found[key] != expected.get(key)}
+        assert found == expected, f"Unexpected: {unexpected}. Missing: {[key for key in expected if key not in found]}"
         assert marks.keys() - expected.keys() <= causes
 
     def _marks(self, name):

@@ -3,7 +3,20 @@
 from typing import TYPE_CHECKING
 
 from forewarn.errors import ForewarnError
-from forewarn.report import Coverage, Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
+from forewarn.report import (
+    Coverage,
+    Diagnostic,
+    Edit,
+    FileReport,
+    Fix,
+    Model,
+    Position,
+    Range,
+    Related,
+    Report,
+    Run,
+    Unreached,
+)
 
 if TYPE_CHECKING:
     from forewarn.api import check
@@ -20,6 +33,8 @@ __all__ = [
     "Range",
     "Related",
     "Report",
+    "Run",
+    "Unreached",
     "check",
 ]
 

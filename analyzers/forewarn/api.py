@@ -19,6 +19,9 @@ from forewarn.project.settings import Settings, load_settings, locate_python, va
 from forewarn.report import Diagnostic, FileReport, Report
 from forewarn.runner.pool import ProbePool
 from forewarn.session import Session
+from forewarn_probe.protocol import Launch, Span
+
+__all__ = ["Launch", "Progress", "Result", "Span", "check", "run", "run_script", "shorten_path", "shorten_paths"]
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
@@ -26,7 +29,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Run:
+class Result:
     report: Report
     """A notebook's places are still those of its script."""
     texts: Mapping[str, str]
@@ -62,15 +65,12 @@ def run(
     mending: Mending | None = None,
     force_exclude: bool = False,
     probes: ProbePool | None = None,
-) -> Run:
+) -> Result:
     """With `mending`, the report is of what is left once it has applied the safe fixes.
 
     With `force_exclude`, the `exclude` setting holds for files that are named too.
     """
-    jobs = jobs_for(jobs)
-    given = validate(overrides)
-    if "python" in given:
-        given["python"] = locate_python(given["python"], Path.cwd())
+    jobs, given = jobs_for(jobs), _settings_given(overrides)
     files = {
         path: settings
         for path, settings in _collect(paths, given).items()
@@ -78,8 +78,30 @@ def run(
     }
     with Session(jobs, probes) as session:
         outcomes = _check_all(session, files, jobs, progress, mending)
+    return result_of(outcomes)
+
+
+def run_script(
+    path: Path, launch: Launch, overrides: Mapping[str, object], on_stage: Callable[[str], None], probes: ProbePool
+) -> tuple[Result, dict[str, Span | None]]:
+    """Also gives where each stage was first reached."""
+    given = _settings_given(overrides)
+    settings = load_settings(path, given)
+    with Session(1, probes) as session:
+        *_, (outcome, facts) = session.stages(path, settings, launch=launch, on_stage=on_stage)
+    return result_of([outcome]), facts.runs[0].reached if facts.runs else {}
+
+
+def _settings_given(overrides: Mapping[str, object]) -> Mapping[str, object]:
+    given = validate(overrides)
+    if "python" in given:
+        given["python"] = locate_python(given["python"], Path.cwd())
+    return given
+
+
+def result_of(outcomes: list[Outcome]) -> Result:
     reports = merge(report for outcome in outcomes for report in outcome.files)
-    return Run(
+    return Result(
         Report(files=[shorten_paths(report) for report in reports]),
         {shorten_path(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
         # A script and the file of its model both sum that model up.

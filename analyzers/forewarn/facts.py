@@ -1,6 +1,6 @@
 """What a probe has said of one plan, sorted by kind."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from forewarn_probe.protocol import (
     Differentiated,
@@ -13,6 +13,7 @@ from forewarn_probe.protocol import (
     Operators,
     Ran,
     Read,
+    ScriptEnded,
     ShapesDone,
     Sight,
     Sights,
@@ -21,11 +22,16 @@ from forewarn_probe.protocol import (
     Verdict,
 )
 
+_EXAMPLES = ("comment", "call-site", "inferred")
+# A run with real values, and with no loop cut, has neither of these.
+_LIFTABLE = {"values", "cut"}
+
 
 @dataclass
 class Facts:
     ran: dict[str, Ran] = field(default_factory=dict)
-    """The first run of each model."""
+    """The first run of each model, by its best kind of example."""
+    runs: list[ScriptEnded] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     hazards: list[Fault] = field(default_factory=list)
     """The faults that do not stop a forward pass."""
@@ -37,6 +43,7 @@ class Facts:
     read: set[str] = field(default_factory=set)
     layers: dict[str, LayerTable] = field(default_factory=dict)
     """Those of each model's first run, where the plan asks for them."""
+    latest: dict[str, LayerTable] = field(default_factory=dict)
     sights: list[Sight] = field(default_factory=list)
     skipped: dict[str, Doubt] = field(default_factory=dict)
     """The work that stopped earlier children."""
@@ -48,9 +55,14 @@ class Facts:
     def add(self, message: Message) -> None:
         match message:
             case Ran():
-                self.ran.setdefault(message.model, message)
+                known = self.ran.get(message.model)
+                if known is None or _EXAMPLES.index(message.example) < _EXAMPLES.index(known.example):
+                    self.ran[message.model] = message
+                    self.layers.update({message.model: table} if (table := self.latest.get(message.model)) else {})
+            case ScriptEnded():
+                self.runs.append(message)
             case Fault():
-                self.faults.append(message)
+                self.faults += [] if message in self.faults else [message]
             case Hazard():
                 self.hazards.append(message.fault)
             case Differentiated():
@@ -63,14 +75,29 @@ class Facts:
                 self.not_models.add(message.model)
             case Read():
                 self.read.add(message.path)
-            case LayerTable() if message.model not in self.ran:
-                self.layers[message.model] = message
+            case LayerTable():
+                self.latest[message.model] = message
+                self.layers.update({} if message.model in self.ran else {message.model: message})
             case Sights():
                 self.sights = message.sights
             case ShapesDone():
                 self.shapes = message
             case Operators():
                 self.operators = message
+
+    def joined_with(self, more: "Facts") -> "Facts":
+        """With the facts of another run of the same script."""
+        guessed = {key for key, ran in self.ran.items() if ran.example == "inferred" and key in more.ran}
+        return replace(
+            self,
+            ran={**more.ran, **{key: ran for key, ran in self.ran.items() if key not in guessed}},
+            runs=self.runs + more.runs,
+            faults=self.faults + [each for each in more.faults if each not in self.faults],
+            hazards=self.hazards + more.hazards,
+            backward_passes=self.backward_passes + more.backward_passes,
+            unchecked=self.unchecked + more.unchecked,
+            read=self.read | more.read,
+        )
 
     def forget_guesses_in(self, elsewhere: set[str], path: str) -> None:
         """Other files' call sites run other models too, and a doubt about those is none about this file."""
@@ -104,14 +131,19 @@ class Facts:
         return [each for each in self.hazards if each.stack[0].span not in certain]
 
     @property
-    def needs_values(self) -> bool:
-        """Whether a run with real values could confirm anything."""
-        return any({doubt.kind for doubt in each.doubts} == {"values"} for each in (*self.faults, *self.hazards))
+    def liftable_doubts(self) -> set[str]:
+        """The kinds of doubt that are all that stands against some error, and that a fuller run would not have."""
+        kinds = ({doubt.kind for doubt in each.doubts} for each in (*self.faults, *self.hazards))
+        return {kind for each in kinds if each <= _LIFTABLE for kind in each}
 
     @property
     def unconfirmed_faults(self) -> list[Fault]:
-        """Those that only real values could confirm."""
-        return [fault for fault in self.faults if {doubt.kind for doubt in fault.doubts} == {"values"}]
+        """Those that only a fuller run could confirm."""
+        return [fault for fault in self.faults if fault.doubts and {doubt.kind for doubt in fault.doubts} <= _LIFTABLE]
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return any(gap.doubt.kind == "timeout" for run in self.runs for gap in run.gaps)
 
 
 def _layers(fault: Fault) -> set[Span]:

@@ -36,4 +36,4 @@ def early_pool(paths: Sequence[str], python: str | None, jobs: int | None) -> It
 def _has_layers(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(_GLANCE_BYTES)
-    return b"torch" in start and b"nn." in start
+    return b"torch" in start and (b"nn." in start or b"backward" in start)

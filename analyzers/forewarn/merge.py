@@ -3,21 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from forewarn.report import Diagnostic, FileReport, Model
+from forewarn.report import Diagnostic, FileReport
 
 _SEVERITIES = ("error", "warning", "information")
 
 
 def merge(reports: Iterable[FileReport]) -> list[FileReport]:
     """Checks of two files can run the same example, so their counts do not add up."""
-    models: dict[str, list[Model]] = {}
+    own: dict[str, FileReport] = {}
     diagnostics: dict[str, list[Diagnostic]] = {}
     for report in reports:
-        models[report.path] = models.get(report.path) or report.models
+        known = own.get(report.path)
+        own[report.path] = known if known and (known.models or known.runs) else report
         diagnostics.setdefault(report.path, []).extend(report.diagnostics)
-    return [
-        FileReport(path, models[path], merge_diagnostics(diagnostics[path], add_up=False)) for path in sorted(models)
-    ]
+    return [replace(own[path], diagnostics=merge_diagnostics(diagnostics[path], add_up=False)) for path in sorted(own)]
 
 
 def merge_diagnostics(diagnostics: Iterable[Diagnostic], add_up: bool) -> list[Diagnostic]:

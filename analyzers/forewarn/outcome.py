@@ -91,3 +91,5 @@ class Outcome:
     subjects: list[Subject] = field(default_factory=list)
     view: View | None = None
     """None until its stage, which only an editor asks for."""
+    opened: frozenset[Path] = frozenset()
+    """Each file that a run has read, text or not."""

@@ -11,6 +11,8 @@ Severity = Literal["error", "warning", "information"]
 Role = Literal["cause", "call", "also", "source"]
 Status = Literal["checked", "partial", "skipped"]
 ExampleKind = Literal["comment", "call-site", "inferred"]
+RunStatus = Literal["finished", "failed", "stopped"]
+Stage = Literal["forward", "loss", "backward", "step", "evaluation", "save"]
 
 
 @dataclass(frozen=True, order=True)
@@ -96,11 +98,38 @@ class Model:
     cell: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One run of a script, from its first line."""
+
+    arguments: list[str] = field(default_factory=list)
+    ranks: int = 1
+    status: RunStatus
+    line: int | None = None
+    """Where it failed or stopped."""
+    reason: str | None = None
+    """Why it stopped."""
+    reached: list[Stage] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)
+    cell: int | None = None
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """Statements of a script that none of its runs came to."""
+
+    range: Range
+    reason: str
+    cell: int | None = None
+
+
 @dataclass(frozen=True)
 class FileReport:
     path: str
     models: list[Model]
     diagnostics: list[Diagnostic]
+    runs: list[Run] = field(default_factory=list)
+    unreached: list[Unreached] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,10 @@
 """Turns the facts about one file into its outcome."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from forewarn import verdicts
+from forewarn import runs, verdicts
 from forewarn.examples import comments
 from forewarn.facts import Facts
 from forewarn.fixes.advising import Adviser
@@ -13,11 +12,11 @@ from forewarn.fixes.trying import Advice
 from forewarn.history.faults import without_missing_packages
 from forewarn.merge import merge_diagnostics
 from forewarn.outcome import Outcome
-from forewarn.project.files import Files, Unreadable
+from forewarn.project.files import Files
 from forewarn.project.margins import margins
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
-from forewarn.report import FileReport, Position, Range
+from forewarn.report import FileReport, Position, Range, Related
 from forewarn.review import Review
 from forewarn.roster import Roster
 from forewarn.rules import capture_failed, not_checked, removed_api, target_unavailable
@@ -36,11 +35,11 @@ def outcome_of(
     adviser: Adviser,
     review: Review,
     on_sight: Sequence[Finding] = (),
+    cap: str | None = None,
 ) -> Outcome:
-    """`on_sight` are the findings that needed no run."""
+    """`on_sight` are the findings that needed no run, and `cap` is where the search for call sites stopped."""
     for path in facts.read:
-        with suppress(Unreadable):
-            files[path]
+        files.depend_on(Path(path))
     facts = without_missing_packages(facts)
     roster = Roster(source, facts, files)
     refused = [
@@ -48,17 +47,21 @@ def outcome_of(
         for verdict, refusal, finding in refusals.findings(facts.verdicts, files)
         if not is_ignored(finding, files, settings)
     ]
+    faults = [
+        (fault, _advised(finding_for(_apart(fault, facts), files), adviser.advice_on(fault)))
+        for fault in facts.certain_faults
+        if not review.behind(fault)
+    ]
+    # A load that fails for a reason in its archive has been explained.
+    faults = [(fault, each) for fault, each in faults if not any(_is_at(each, other) for other in on_sight)]
     findings = [
         *on_sight,
         *review.findings(facts),
-        *(
-            _advised(finding_for(_apart(fault, facts), files), adviser.advice_on(fault))
-            for fault in facts.certain_faults
-            if not review.behind(fault)
-        ),
+        *(finding for _, finding in faults),
+        *(twin for fault, finding in faults if (twin := _at_the_call(fault, finding, source))),
         *(_advised(finding_for(each, files), adviser.advice_on(each)) for each in facts.certain_hazards),
         *(finding for _, finding in refused),
-        *(() if facts.early else roster.findings()),
+        *(() if facts.early else [*roster.findings(cap), *runs.findings(source, facts, files)]),
         *_unanswered(facts, roster),
     ]
     by_file = {source.path: list[Finding]()}
@@ -77,8 +80,11 @@ def outcome_of(
         )
         for path, found in by_file.items()
     ]
+    if not facts.early:
+        reports[0] = replace(reports[0], runs=runs.runs_of(facts), unreached=runs.unreached_in(source, facts))
     summaries = list(verdicts.summaries(roster, refused))
-    return Outcome(reports, _texts(files), summaries, list(roster.examples()), list(roster.subjects()))
+    examples, subjects = list(roster.examples()), list(roster.subjects())
+    return Outcome(reports, _texts(files), summaries, examples, subjects, opened=frozenset(files.opened))
 
 
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:
@@ -93,6 +99,30 @@ def finding_for(fault: Fault, files: Files) -> Finding:
     # A uint8 mask is a dtype's fault too, but that torch has changed says more.
     finding: Finding = next(filter(None, (rule.check(fault, spot) for rule in (removed_api, *fault_rules()))))
     return finding
+
+
+def _is_at(finding: Finding, other: Finding) -> bool:
+    is_error = other.diagnostic.severity == "error"
+    return is_error and (finding.path, finding.diagnostic.range) == (other.path, other.diagnostic.range)
+
+
+def _at_the_call(fault: Fault, finding: Finding, script: Source) -> Finding | None:
+    """A fault in an imported file is shown on the script's own call too."""
+    own = next((frame.span for frame in fault.stack if Path(frame.span.path) == script.path), None)
+    if own is None or finding.path == script.path or fault.example != "call-site":
+        return None
+    found = finding.diagnostic
+    there = Related("source", str(finding.path), "it fails here", found.range)
+    return Finding(
+        script.path,
+        replace(
+            found,
+            message=f"In {quote(finding.path.name)}: {found.message}",
+            range=script.range_of(own),
+            related=[*(each for each in found.related if each.role == "cause"), there],
+            fixes=[],
+        ),
+    )
 
 
 def _apart(fault: Fault, facts: Facts) -> Fault:

@@ -18,7 +18,7 @@ from forewarn.report import ExampleKind, Model, Position, Range
 from forewarn.rules import not_checked
 from forewarn.rules.common.spot import Finding
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Doubt, Ran, Span, Unchecked
+from forewarn_probe.protocol import Doubt, Fault, Ran, Span, Unchecked
 
 _START = Range(Position(1, 1), Position(1, 1))
 
@@ -62,8 +62,13 @@ class Roster:
             listed.append(model)
         return listed
 
-    def findings(self) -> Iterator[Finding]:
-        path, said = self.source.path, set[tuple[str, str]]()
+    def findings(self, cap: str | None = None) -> Iterator[Finding]:
+        """`cap` is where the search for call sites stopped, which matters if some model has no real example."""
+        path = self.source.path
+        said = {(gap.doubt.kind, gap.doubt.subject) for run in self.facts.runs for gap in run.gaps}
+        for entry in [each for each in self.entries if not each.ran or each.ran.example == "inferred"][: bool(cap)]:
+            what = f"A call of {quote(entry.name)} may have been missed"
+            yield not_checked.check(what, Doubt("search", cap or ""), path, entry.range, self.files)
         for entry in self.entries:
             if excuse := entry.excuse:
                 said.add((excuse.doubt.kind, excuse.doubt.subject))
@@ -74,7 +79,7 @@ class Roster:
         loose = [
             _unconfirmed(fault.model, fault.doubts[0], fault.stack[0].span)
             for fault in self.facts.unconfirmed_faults
-            if fault.model not in known and fault.stack
+            if fault.model not in known and fault.stack and not self._has_stopped_a_run(fault)
         ]
         # The model may be checked by a guess, but its call site failed, and that is not passed over.
         loose += [
@@ -86,6 +91,7 @@ class Roster:
             and fault.doubts
             and fault not in self.facts.unconfirmed_faults
             and fault.doubts[-1].kind != "placeholder"
+            and not self._has_stopped_a_run(fault)
         ]
         loose += [
             Unchecked(None, each.doubts[-1], span=each.stack[0].span)
@@ -93,15 +99,13 @@ class Roster:
             if Path(each.stack[0].span.path) == path
         ]
         for each in [*(each for each in self.facts.unchecked if each.model is None), *loose]:
-            if each.doubt.kind == "backward" and each.span and Path(each.span.path) != path:
-                continue
             if (each.doubt.kind, each.doubt.subject) not in said:
                 said.add((each.doubt.kind, each.doubt.subject))
                 span = each.span or each.doubt.span
                 where = self.source.range_of(span) if span and Path(span.path) == path else _START
                 what = "This example was not checked" if each.span else "This file was not wholly checked"
                 what = "This load was not checked" if each.doubt.kind.startswith("weights-") else what
-                what = "This backward pass was not checked" if each.doubt.kind == "backward" else what
+                what = "This was not wholly checked" if each.doubt.kind == "cap" else what
                 yield not_checked.check(what, each.doubt, path, where, self.files)
 
     def examples(self) -> Iterator[Example]:
@@ -124,12 +128,18 @@ class Roster:
         entry = next((entry for entry in self.entries if entry.key == key), next(iter(self.entries), None))
         return (entry.name, entry.range) if entry else ("the model", _START)
 
+    def _has_stopped_a_run(self, fault: Fault) -> bool:
+        """Then the run's own note tells of it, or of the gap that led to it."""
+        return fault.example == "call-site" and any(run.gaps for run in self.facts.runs)
+
     def _excuse(self, key: str) -> Unchecked | None:
         for fault in self.facts.unconfirmed_faults:
             if fault.model == key:
                 return _unconfirmed(key, fault.doubts[0], fault.stack[0].span if fault.stack else None)
-        if key in self.facts.ran:
-            return None
+        if ran := self.facts.ran.get(key):
+            # One call that passes does not hide another that stopped. A guess is made only where none has passed.
+            stopped = [each for each in self.facts.unchecked if each.model == key and each.started]
+            return next((each for each in stopped if ran.example != "inferred" and each.doubt.kind != "argument"), None)
         doubted = [
             Unchecked(key, fault.doubts[-1], True) for fault in self.facts.faults if fault.model == key and fault.doubts
         ]

@@ -28,7 +28,7 @@ from forewarn.review import Review
 from forewarn.rules import not_checked
 from forewarn.runner.interpreter import find_interpreter
 from forewarn.runner.pool import Limits, ProbePool
-from forewarn_probe.protocol import Doubt, Plan
+from forewarn_probe.protocol import Doubt, Launch, Plan
 
 
 class Session:
@@ -72,13 +72,15 @@ class Session:
         cancel: threading.Event | None = None,
         layers: bool = False,
         sights: bool = False,
+        launch: Launch | None = None,
+        on_stage: Callable[[str], None] = lambda stage: None,
     ) -> Iterator[tuple[Outcome, Facts]]:
-        """Each stage's outcome, with the facts behind it."""
+        """Each stage's outcome, with the facts behind it. `launch` runs the file as a script, in that way alone."""
         files = Files(buffers)
 
         def prober() -> Prober:
             limits = Limits(settings.timeout, settings.memory)
-            return Prober(self._pool, find_interpreter(settings.python), limits, cancel)
+            return Prober(self._pool, find_interpreter(settings.python), limits, cancel, on_stage)
 
         if archive_check.is_archive(path):
             yield archive_check.outcome_of(path, files, settings, prober), Facts()
@@ -92,13 +94,14 @@ class Session:
         except Unreadable as error:
             yield refusal_of(path, Doubt("unreadable", str(error)), files), Facts()
             return
-        planner = Planner(source, files, settings)
+        planner = Planner(source, files, settings, launch)
         if planner.may_have_work and (doubt := syntax_error_in(source)):
             yield refusal_of(path, doubt, files), Facts()
             return
         plan = planner.plan() if planner.may_have_work else None
         on_sight = archive_check.findings_for_loads(source, files, settings, prober)
         on_sight += not_checked.cells_left_out(source, files) if planner.may_have_work else []
+        on_sight += not_checked.bad_runs(source, files) if plan and not launch else []
         adviser, review, facts = Adviser(files), Review(source, files, settings.python), Facts()
         if plan is None and not on_sight and not review.found(facts):
             yield Outcome([FileReport(str(path), [], [])], {path: source.text}), facts
@@ -107,7 +110,9 @@ class Session:
         viewer = Viewer(source, files)
 
         def outcome() -> Outcome:
-            return replace(outcome_of(source, facts, files, settings, adviser, review, on_sight), view=viewer.view)
+            return replace(
+                outcome_of(source, facts, files, settings, adviser, review, on_sight, planner.cap), view=viewer.view
+            )
 
         probed = prober().stages(replace(plan, layers=layers)) if plan else iter([Facts()])
         for stage in viewer.beside(probed, plan, prober()) if plan and sights else probed:
@@ -118,7 +123,7 @@ class Session:
         # In a broken model the fix is the more urgent.
         if not facts.certain_faults and viewer.wait():
             yield outcome(), facts
-        recheck = partial(_recheck, path, settings, files, prober()) if plan else None
+        recheck = partial(_recheck, path, settings, launch, files, prober()) if plan else None
         shown = [use for use, finding in review.found(facts).items() if not is_ignored(finding, files, settings)]
         if recheck and adviser.try_fixes(facts, recheck):
             yield outcome(), facts
@@ -138,6 +143,7 @@ def read_ahead(path: Path, text: str) -> None:
 def _recheck(
     path: Path,
     settings: Settings,
+    launch: Launch | None,
     files: Files,
     prober: Prober,
     edited: Mapping[Path, str],
@@ -146,7 +152,7 @@ def _recheck(
     has_failed: Callable[[Facts], bool] = lambda facts: False,
 ) -> Facts | None:
     copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
-    plan = None if syntax_error_in(copy[path]) else Planner(copy[path], copy, settings).plan()
+    plan = None if syntax_error_in(copy[path]) else Planner(copy[path], copy, settings, launch).plan()
     if plan is None:
         return None
     for facts in prober.stages(replace(plan, targets=list(targets), real=real)):

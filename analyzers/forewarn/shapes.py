@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from forewarn.api import Run, shorten_path, shorten_paths
+from forewarn.api import Result, shorten_path, shorten_paths
 from forewarn.errors import ForewarnError
 from forewarn.project.files import Files
 from forewarn.project.settings import load_settings, locate_python
@@ -25,7 +25,7 @@ class ModelShapes:
     """The example's code, where it was inferred."""
 
 
-def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Run]:
+def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Result]:
     """Raises ForewarnError if the check cannot start."""
     if not os.path.isfile(name):
         raise ForewarnError(f"not a file: {name}")
@@ -33,7 +33,7 @@ def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Run
     settings = load_settings(path, {"targets": [], "python": python and locate_python(python, Path.cwd())})
     with Session() as session:
         *_, (outcome, facts) = session.stages(path, settings, layers=True)
-    run = Run(
+    run = Result(
         Report(files=list(map(shorten_paths, outcome.files))),
         {shorten_path(str(file)): text for file, text in outcome.texts.items()},
         [],

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, defaults, faults, layers, wishes
+from forewarn_probe.engine import calls, faults, layers, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.wishes import Wish
 from forewarn_probe.protocol import Doubt, Plan, Verdict
@@ -46,6 +46,9 @@ def ask_all(plan: Plan) -> None:
             counts[example.key, target] += 1
             if counts[example.key, target] <= _MOST_EXAMPLES_A_MODEL:
                 _ask(question, plan)
+            elif counts[example.key, target] == _MOST_EXAMPLES_A_MODEL + 1 and question.asked:
+                doubt = Doubt("cap", f"only {_MOST_EXAMPLES_A_MODEL} of the ways in which it is built were asked about")
+                channel.emit(Verdict(example.key, target, True, doubt=doubt))
 
 
 def _questions(plan: Plan) -> Iterator[Question]:
@@ -93,7 +96,7 @@ def _example_for(wish: Wish) -> Example | None:
 
 def _ask(question: Question, plan: Plan) -> None:
     example, target, wish, asked = question
-    defaults.switch_to(example.program)
+    example.program.enter()
     given = wish.options if wish else {}
     options = Options(plan.opset or given.get("opset_version"), plan.provider, given, wish.call if wish else None)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ from forewarn_probe.protocol import Doubt, Message, Working
 _listeners: list[Callable[[Message], None]] = []
 _skip: dict[str, Doubt] = {}
 _work = [""]
+turned_at = 0.0
+"""When the time limit last started again."""
 
 
 def connect(listener: Callable[[Message], None], skip: Mapping[str, Doubt]) -> None:
@@ -33,13 +36,23 @@ def held() -> Iterator[list[Message]]:
         _listeners.pop()
 
 
+def skipped(work: str) -> Doubt | None:
+    return _skip.get(work)
+
+
+def _announce(work: str) -> None:
+    global turned_at
+    turned_at = time.monotonic()
+    emit(Working(work))
+
+
 def turn_to(work: str) -> None:
     """Name what would be to blame if the child stopped now, until the enclosing `working` ends."""
     if work in _skip:
         raise Unavailable(_skip[work])
     if work != _work[-1]:
         _work[-1] = work
-        emit(Working(work))
+        _announce(work)
 
 
 @contextmanager
@@ -50,4 +63,4 @@ def working(work: str) -> Iterator[None]:
         yield
     finally:
         if _work.pop() != _work[-1]:
-            emit(Working(_work[-1]))
+            _announce(_work[-1])

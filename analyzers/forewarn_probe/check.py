@@ -1,33 +1,37 @@
-"""One plan, from start to end: comments, then call sites, then the targets."""
+"""One plan, from start to end: the file itself, its comments, other call sites, inference, then the targets."""
 
 from __future__ import annotations
 
 import functools
 import gc
-import os
 import random
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
 
 import torch
 from torch import nn
 
 from forewarn_probe import asking, channel, comments, doubts, operators, originals, search_path, shapes, stand_ins
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, cuda, faults, hollow, layers, other_mode
+from forewarn_probe.engine import calls, cuda, faults, hollow, layers, missing, other_mode
 from forewarn_probe.engine.cuda import mismatches
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
+from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.infer import declared
 from forewarn_probe.infer import models as inference
-from forewarn_probe.loader import modules, programs, sites
-from forewarn_probe.loader.blocks import Block
 from forewarn_probe.places import is_user_file, sources
+from forewarn_probe.programs import compiling, configs, gaps, modules, scripts
+from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import (
     Candidate,
     Doubt,
     Fault,
+    Hazard,
+    Launch,
     Message,
     NotAModel,
     Plan,
@@ -37,7 +41,6 @@ from forewarn_probe.protocol import (
 )
 from forewarn_probe.sights import summary
 from forewarn_probe.sights.watching import Run, Watcher
-from forewarn_probe.stand_ins import checkpoints
 
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
@@ -54,7 +57,9 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
             check.shapes()
         if check.watcher:
             emit(summary.of(list(check.runs), check.watcher.sites))
-        emit(ShapesDone(engine.skipped_bytes < _AFFORDABLE_BYTES))
+        programs = check.programs.values()
+        uncut, cut = max(each.uncut for each in programs), any(each.doubted_after_cut for each in programs)
+        emit(ShapesDone(engine.skipped_bytes * max(1, uncut / (1 + recorder.work)) < _AFFORDABLE_BYTES, uncut, cut))
         asking.ask_all(plan)
 
 
@@ -64,6 +69,7 @@ class Check:
         self.settled: set[str | None] = set()
         """The models that need no further example."""
         self.runs: list[Run] = []
+        self.programs: dict[str, Program] = {}
 
         def listen(message: Message) -> None:
             if isinstance(message, Run):
@@ -72,9 +78,11 @@ class Check:
             if mismatches.is_repeat(message):
                 return
             if isinstance(message, Ran) or (
-                isinstance(message, Fault) and all(d.kind == "values" for d in message.doubts)
+                isinstance(message, Fault) and all(d.kind in ABOUT_VALUES for d in message.doubts)
             ):
                 self.settled.add(message.model)
+            if isinstance(fault := message.fault if isinstance(message, Hazard) else message, Fault):
+                gaps.note_fault(fault)
             emit(message)
 
         channel.connect(listen, plan.skip)
@@ -86,43 +94,65 @@ class Check:
     def key(self, candidate: Candidate) -> str:
         return f"{self.plan.path}:{candidate.line}"
 
+    def is_settled(self) -> bool:
+        return all(self.key(candidate) in self.settled for candidate in self.plan.candidates)
+
+    def enter(self, path: str) -> None:
+        if path not in self.programs:
+            launch = next(iter(self.plan.launches if path == self.plan.path else ()), Launch())
+            self.programs[path] = Program(path, self.plan, launch)
+        self.programs[path].enter()
+
     def shapes(self) -> None:
-        programs.enter(self.plan.path)
+        plan = self.plan
+        self.enter(plan.path)
         try:
-            block = modules.open_file(self.plan.path)
+            module = scripts.run(as_main=True)
         except BaseException as error:
             doubt = faults.excuse(error) or Doubt("failed", faults.summary(error))
             return channel.emit(Unchecked(None, doubt))
         with calls.examples_from("comment"):
-            for comment in self.plan.comments:
-                comments.run(comment, block)
-        for site in self.plan.sites:
-            if site.always or any(self.key(candidate) not in self.settled for candidate in self.plan.candidates):
-                checkpoints.enter(self.plan, site)
-                sites.run(site, self.plan.root)
-        programs.enter(self.plan.path)
-        checkpoints.enter(self.plan)
-        for candidate in self.plan.candidates:
+            for comment in plan.comments:
+                comments.run(comment, module)
+        self.run_sites(module)
+        self.enter(plan.path)
+        for candidate in plan.candidates:
             if self.key(candidate) not in self.settled:
-                self.run_candidate(block, candidate)
-        inference.check_containers(self.plan.path, self.settled)
+                self.run_candidate(module, candidate)
+        inference.check_containers(plan.path, self.settled)
         for example in {example.key: example for example in reversed(calls.state.examples)}.values():
             other_mode.check(example)
         return None
 
-    def run_candidate(self, block: Block, candidate: Candidate) -> None:
-        key = self.key(candidate)
+    def run_sites(self, own: ModuleType) -> None:
+        opened: dict[str, ModuleType | None] = {self.plan.path: own}
+        for site in self.plan.sites:
+            if not site.always and self.is_settled():
+                continue
+            self.enter(site.path)
+            if site.line is None and site.config:
+                scripts.build(site.config)
+                continue
+            if site.path not in opened:
+                opened[site.path] = None
+                with suppress(SyntaxError, OSError, ValueError, Unavailable):
+                    opened[site.path] = scripts.run(as_main=site.line is None)
+            if site.line is not None and (module := opened[site.path]):
+                scripts.call(site, module)
+
+    def run_candidate(self, module: ModuleType, candidate: Candidate) -> None:
+        key, variables = self.key(candidate), vars(module)
         try:
             with doubts.ledger(), channel.working(key):
-                cls = _class_of(block, candidate, key)
+                cls = _class_of(variables, candidate, key)
                 if cls is None:
                     return channel.emit(Unchecked(key, Doubt("no-example", "")))
                 if not issubclass(cls, nn.Module):
                     return channel.emit(NotAModel(key))
                 names = [each.name for each in self.plan.candidates]
-                declared.run(cls, block.scope, is_main=candidate.name == ("Model" if "Model" in names else names[0]))
+                declared.run(cls, variables, is_main=candidate.name == ("Model" if "Model" in names else names[0]))
                 if key not in self.settled:
-                    inference.check(cls, key, block.scope)
+                    inference.check(cls, key, variables)
         except Unavailable as error:
             channel.emit(Unchecked(key, error.doubt))
         if key not in self.settled and key in calls.state.by_method:
@@ -130,15 +160,11 @@ class Check:
         return None
 
 
-def _class_of(block: Block, candidate: Candidate, key: str) -> type | None:
-    view = block.timeline.now()
-    cell = view.cell(candidate.name)
-    # A later class of the same name hides it, and an import or an assignment may too.
-    while cell and key not in layers.user_classes.values():
-        if cell.step.node.lineno <= candidate.line + len(getattr(cell.step.node, "decorator_list", ())) + 8:
-            cell.get()
-        cell = cell.earlier
-    return next((cls for cls, known in layers.user_classes.items() if known == key), None)
+def _class_of(variables: dict[str, object], candidate: Candidate, key: str) -> type | None:
+    cls = next((cls for cls, known in layers.user_classes.items() if known == key), None)
+    if cls is None and isinstance(value := variables.get(candidate.name), missing.Missing):
+        raise Unavailable(missing.doubt_of(value))
+    return cls
 
 
 @functools.cache
@@ -150,6 +176,8 @@ def get_ready() -> None:
     gc.set_threshold(20_000)
     search_path.note_libraries()
     modules.install()
+    configs.install()
+    doubts.outside_trials, missing.on_use = gaps.note_doubt, gaps.on_use
     originals.remember()
     cuda.install(is_user_file)
     calls.install()
@@ -163,16 +191,12 @@ def limber_up() -> None:
 
 def _prepare_process(plan: Plan) -> None:
     get_ready()
-    sys.argv = [plan.path]
-    os.chdir(os.path.dirname(plan.path) if os.path.isdir(os.path.dirname(plan.path)) else plan.root or ".")
     random.seed(0)
     torch.default_generator.manual_seed(0)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(0)
-    search_path.enter(plan.path, plan.root)
     sources.update(plan.sources)
-    modules.scripts.update(site.path for site in plan.sites if site.line is None)
+    compiling.counted.update([plan.path, *(site.path for site in plan.sites)])
     calls.state.real = plan.real
     if plan.layers:
         shapes.install()
-    checkpoints.enter(plan)

@@ -3,55 +3,60 @@
 from __future__ import annotations
 
 import ast
+import inspect
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from forewarn_probe import channel
+import torch
+
+from forewarn_probe import channel, syntax
 from forewarn_probe.engine import faults
-from forewarn_probe.loader import relevance
-from forewarn_probe.loader.blocks import Block
-from forewarn_probe.loader.effects import first_line
-from forewarn_probe.loader.scope import Timeline
-from forewarn_probe.loader.step import Context, Step
+from forewarn_probe.programs import compiling, program
 from forewarn_probe.protocol import Comment, Doubt, Ran, Span, Unchecked
 
 # A comment may use these even where the file does not import them.
-_PRELUDE = {
-    "torch": "import torch",
-    "nn": "from torch import nn",
-    "SimpleNamespace": "from types import SimpleNamespace",
-}
+_PRELUDE = {"torch": torch, "nn": torch.nn, "SimpleNamespace": SimpleNamespace}
 
 
-def run(comment: Comment, file: Block) -> None:
-    end = comment.column + len(comment.code.encode())
-    span = Span(file.scope.path, comment.line, comment.column, comment.line, end)
+def run(comment: Comment, module: ModuleType) -> None:
+    path, variables = program.current.path, vars(module)
+    span = Span(path, comment.line, comment.column, comment.line, comment.column + len(comment.code.encode()))
     try:
-        body = ast.parse(comment.code).body
+        syntax.add_statements(path, _parse(comment))
     except SyntaxError as error:
         return channel.emit(Unchecked(None, Doubt("example", f"SyntaxError: {error.msg}"), span=span))
+    variables["__builtins__"].update(_PRELUDE)
+    own: dict[str, Any] = {}
+    for statement in _parse(comment):
+        called = syntax.dotted(getattr(getattr(statement, "value", None), "func", statement))
+        try:
+            with program.current.running_as("comment"), channel.working(f"{path}:{comment.line}:{comment.column}"):
+                exec(compiling.compiled(path, statement, compiling.flags_of(path)), variables, own)
+        except BaseException as error:
+            failure = faults.settle(error)
+            if failure != faults.FAULT:
+                return channel.emit(Unchecked(None, _blame(failure, span), span=span))
+        # A plain function with an example counts as a model.
+        if (
+            len(called) == 1
+            and not isinstance(callee := variables.get(called[0]), type)
+            and (node := syntax.node_of(callee))
+        ):
+            where = inspect.unwrap(callee).__code__.co_filename  # type: ignore[arg-type]
+            channel.emit(Ran(f"{where}:{syntax.first_line(node)}", "comment", [], kind="function"))
+    return None
+
+
+def _parse(comment: Comment) -> list[ast.stmt]:
+    body = ast.parse(comment.code).body
     for node in (node for statement in body for node in ast.walk(statement) if hasattr(node, "lineno")):
         _move(node, comment)
-    view = file.timeline.now()
-    prelude = ast.parse("\n".join(line for name, line in _PRELUDE.items() if view.cell(name) is None)).body
-    for step in Block([*prelude, *body], file.scope, Timeline(view), Context(whole=True)).steps:
-        step.try_to_run()
-        if step.failure and step.failure != faults.FAULT and step.failure.kind != "loop":
-            return channel.emit(Unchecked(None, _blame(step.failure, span), span=span))
-        _credit_function(step)
-    return None
+    return body
 
 
 def _blame(doubt: Doubt, comment: Span) -> Doubt:
     inside = doubt.span is None or (doubt.span.path, doubt.span.line) == (comment.path, comment.line)
     return Doubt("example", doubt.subject, comment) if inside and doubt.kind == "failed" else doubt
-
-
-def _credit_function(step: Step) -> None:
-    """A plain function with an example counts as a model."""
-    call = getattr(step.node, "value", None)
-    source = relevance.source_of(relevance.defined(call.func, step.view)) if isinstance(call, ast.Call) else None
-    if source:
-        channel.emit(Ran(f"{source.scope.path}:{first_line(source.node)}", "comment", [], kind="function"))
 
 
 def _move(node: Any, comment: Comment) -> None:

@@ -1,19 +1,20 @@
 """Reasons why an error in the running code might not happen in a real run.
 
-A doubt belongs to the innermost open ledger, and follows the values computed under it.
+A trial keeps its doubts in a ledger. Outside any trial, a doubt belongs to the statement that is running, and
+`flow/` follows it from there to the values that are computed under it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from forewarn_probe.protocol import Doubt
 
 Ledger = dict[Doubt, None]  # An ordered set.
 _open: list[Ledger] = [{}]
-doubted_names: set[str] = set()
-"""The variables whose values came with a doubt."""
+outside_trials: Callable[[Doubt], None] | None = None
+"""Gets each doubt that no ledger is open for."""
 
 
 class Unavailable(BaseException):
@@ -25,15 +26,19 @@ class Unavailable(BaseException):
 
 
 def note(doubt: Doubt) -> None:
-    _open[-1][doubt] = None
+    if len(_open) == 1 and outside_trials:
+        outside_trials(doubt)
+    else:
+        _open[-1][doubt] = None
 
 
 def inherit(doubts: Iterable[Doubt]) -> None:
-    _open[-1].update(dict.fromkeys(doubts))
+    for doubt in list(doubts):
+        note(doubt)
 
 
 def current() -> list[Doubt]:
-    return list(_open[-1])
+    return list(open_ledger())
 
 
 def open_ledger() -> Ledger:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import functools
+import ctypes
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forewarn_probe.positions import line_of, position_of, qualified_name
 from forewarn_probe.protocol import Frame, Span
@@ -45,7 +45,7 @@ def user_frames() -> Iterator[FrameType]:
     """The user's running frames, innermost first."""
     frame = sys._getframe(1).f_back
     while frame is not None:
-        # Only sliced code has builtins of its own, and asking for a frame's code wakes the guard's audit hook.
+        # Only the user's code has builtins of its own, and asking for a frame's code wakes the guard's audit hook.
         if type(frame.f_builtins) is not dict and frame.f_code.co_filename in user_files:
             yield frame
         frame = frame.f_back
@@ -68,12 +68,6 @@ def last_link(error: BaseException) -> TracebackType | None:
     while link and link.tb_next:
         link = link.tb_next
     return link
-
-
-@functools.cache
-def tree_of(path: str) -> ast.Module:
-    """For reading only: the loader, which rewrites statements, parses its own."""
-    return ast.parse(sources[path])
 
 
 def span_of(path: str, node: ast.stmt | ast.expr) -> Span:
@@ -99,3 +93,21 @@ def numbers_in(frame: FrameType) -> dict[str, int]:
             fields = value if isinstance(value, dict) and type(value) is not dict else getattr(value, "__dict__", {})
             numbers.update({f"{name}.{key}": item for key, item in fields.items() if type(item) is int})
     return numbers
+
+
+def evaluate(node: ast.expr, frame: FrameType) -> Any:
+    """The value that an expression has in a running frame."""
+    if (code := getattr(node, "compiled", None)) is None:
+        code = node.compiled = compile(ast.Expression(node), "<probe>", "eval")  # type: ignore[attr-defined]
+    return eval(code, frame.f_globals, frame.f_locals)
+
+
+def assign(frame: FrameType, name: str, value: object) -> None:
+    """Set a variable of a running frame, as a debugger does."""
+    code = frame.f_code
+    if name not in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) or code.co_name == "<module>":
+        frame.f_globals[name] = value
+        return
+    frame.f_locals[name] = value
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

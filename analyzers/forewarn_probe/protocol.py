@@ -8,6 +8,8 @@ from typing import Any
 
 LARGEST_FILE = 5_000_000
 """Of Python code, for the analyzers and the probe alike."""
+STAGES = ("forward", "loss", "backward", "step", "evaluation", "save")
+
 _KINDS: dict[str, type[Message]] = {}
 
 
@@ -57,6 +59,18 @@ class Site(Message):
 
 
 @dataclass(frozen=True)
+class Launch(Message):
+    """How a script is started."""
+
+    arguments: list[str] | None = None
+    """None where nobody has said, so that a required flag is only unknown."""
+    folder: str | None = None
+    """The working folder, where it is known."""
+    as_module: bool = False
+    """Whether it is started as by `python -m`, with the working folder on the path."""
+
+
+@dataclass(frozen=True)
 class Plan(Message):
     path: str
     sources: dict[str, str] = field(default_factory=dict)
@@ -80,6 +94,12 @@ class Plan(Message):
     """Record the shape at each expression of the file."""
     operators: list[str] | None = None
     """Run nothing, and describe these ops of TorchScript's."""
+    launches: list[Launch] = field(default_factory=list)
+    """The ways in which the file is started. One child runs the first."""
+    seconds: float = 30
+    """The runner's time limit. A program ends itself just before, so that what it has found is kept."""
+    uncut: int = 0
+    """How much work is done before any loop is cut, to confirm an error that came after a cut."""
 
 
 # The life of a probe
@@ -232,6 +252,8 @@ class Fault(Message):
     example: str = "call-site"
     progress: int = 0
     """How many ops of the model's call had run."""
+    short_batch: int | None = None
+    """The rows of a loader's short last batch, if the fault came with it."""
 
 
 @dataclass(frozen=True)
@@ -355,6 +377,50 @@ class Read(Message):
 class ShapesDone(Message):
     affordable: bool
     """Whether a run with real values would fit in memory."""
+    uncut: int = 0
+    """The work of a run with no loop cut, up to the last error that such a run could confirm in good time."""
+    cut: bool = False
+    """Whether some such error came after a cut."""
+
+
+@dataclass(frozen=True)
+class Reached(Message):
+    """The script has come to one of `STAGES`."""
+
+    stage: str
+
+
+@dataclass(frozen=True)
+class Gap(Message):
+    """A statement of a script that could not run here."""
+
+    span: Span
+    """In the script's own file."""
+    doubt: Doubt
+    error: str | None = None
+    """What it raised, where the doubt is all that keeps that from being a fault."""
+
+
+@dataclass(frozen=True)
+class NotRun(Message):
+    """Statements that a run did not come to. `forewarn/runs.py` words the causes."""
+
+    span: Span
+    cause: str
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class ScriptEnded(Message):
+    arguments: list[str]
+    failed_at: Span | None
+    gaps: list[Gap]
+    reached: dict[str, Span | None]
+    """Each stage, and where the user's code first came to it."""
+    missed: list[str]
+    """The stages that its text has, and that it did not reach."""
+    guesses: list[str]
+    not_run: list[NotRun]
 
 
 @dataclass(frozen=True)

@@ -5,61 +5,29 @@ from __future__ import annotations
 import importlib.machinery
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _library_entries: set[str] = set()
 _project: list[Path] = []
-loaded_names: set[str] = set()
-"""The top-level names under which the user's files have been imported."""
 
 
 def note_libraries() -> None:
     _library_entries.update(sys.path)
 
 
-def enter(path: str, root: str) -> None:
+def enter(path: str, root: str, folder_first: str | None = None) -> None:
     """Put on `sys.path` what running the file, or importing it from its project, would."""
     if not _project:
         _project.append(Path(root or os.path.dirname(path)))
     file, project = Path(path), _project[0]
     home = package_home(file)
     between = [folder for folder in home.parents if project in folder.parents]
-    first = [home, *between, project, project / "src"]
+    first = [*map(Path, filter(None, [folder_first])), home, *between, project, project / "src"]
     sys.path[:] = dict.fromkeys([*map(str, first), *sys.path, str(file.parent)])
     for folder in (folder for folder in first if folder.is_dir()):
         for entry in os.listdir(folder):
             if entry.endswith(".py") or (entry in sys.modules and (folder / entry / "__init__.py").exists()):
                 _forget_library(entry.removesuffix(".py"))
-
-
-@contextmanager
-def visiting(path: str, root: str) -> Iterator[None]:
-    """Find modules and files as a run of this file would, for a while."""
-    before, folder = list(sys.path), os.getcwd()
-    enter(path, root)
-    with suppress(OSError):
-        os.chdir(os.path.dirname(path))
-    _replace_namesakes()
-    try:
-        yield
-    finally:
-        os.chdir(folder)
-        sys.path[:] = dict.fromkeys([*before, *sys.path])
-        _replace_namesakes()
-
-
-def _replace_namesakes() -> None:
-    """Two folders may each have a `utils.py`, and the name means the one that is now first on the path."""
-    for name in sorted(loaded_names):
-        if (module := sys.modules.get(name)) and hasattr(type(module), "scope_of"):
-            spec = importlib.machinery.PathFinder.find_spec(name)
-            if spec and spec.origin and spec.origin != module.__file__ and is_user_path(spec.origin):
-                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
-                    del sys.modules[loaded]
-                with suppress(ImportError, SyntaxError, OSError, ValueError):
-                    importlib.import_module(name)
 
 
 def _forget_library(name: str) -> None:

@@ -126,6 +126,7 @@ def test_a_load_in_source_gets_the_findings(project):
         #       ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ missing-upgrader
         ignored = torch.jit.load("old model.pt")  # forewarn: ignore[missing-upgrader]
         absent = torch.jit.load("absent.pt")
+        #        ^^^^^^^^^^^^^^^^^^^^^^^^^^^ not-checked
     """)
 
 

@@ -45,7 +45,7 @@ SOUND = {
     ),
     "a placeholder default": (model("vocab_size=-1", "self.a = nn.Embedding(vocab_size, 4)", "return self.a(x)"), None),
     "placeholders at the call site": (
-        model("a, b", "self.a = nn.Linear(a, b)", "return self.a(x)") + "net = Net(None, None)\n",
+        model("a, b", "self.a = nn.Linear(a, b)", "return self.a(x)") + "def build(a=None, b=None):\n    return Net(a, b)\n",
         None,
     ),
     "an optional input that it needs": (
@@ -58,7 +58,8 @@ SOUND = {
         ["float32[2, 3, 4]"],
     ),
     "jaxtyping": (
-        model("", "self.a = nn.AdaptiveAvgPool1d(1)", "return self.a(x)", "x: Float[Tensor, 'batch 5 40']"),
+        "from jaxtyping import Float\nfrom torch import Tensor\n"
+        + model("", "self.a = nn.AdaptiveAvgPool1d(1)", "return self.a(x)", "x: Float[Tensor, 'batch 5 40']"),
         ["float32[2, 5, 40]"],
     ),
     "a setting that shares a layer's name": (
@@ -94,7 +95,9 @@ UNMENDABLE = {
     "off by one": model("n", "self.a, self.b = nn.Conv2d(3, n, 1), nn.BatchNorm2d(n + 1)", "return self.b(self.a(x))"),
     "twice": model("n, m", "self.a, self.b = nn.Linear(m, n), nn.Linear(n * 2, m)", "return self.b(self.a(x).relu())"),
     "a residual": model("n", "self.a = nn.Conv2d(n, n * 2, 1)", "return x + self.a(x)"),
-    "an annotated input": model("", "self.a = nn.Linear(4, 2)", "return self.a(x)", "x: Float[Tensor, 'batch 5']"),
+    "an annotated input": model(
+        "", "self.a = nn.Linear(4, 2)", "return self.a(x)", "x: Float[Tensor, 'batch 5']"
+    ).replace("class Net", "from jaxtyping import Float; from torch import Tensor\nclass Net"),
 }
 
 

@@ -239,7 +239,7 @@ def test_a_fault_is_reported_in_the_imported_file_though_the_script_has_no_torch
     net = project.write("models/net.py", NET + "def batch():\n    return torch.rand(3, 5)")
     (project.folder / "train.py").write_text("from models.net import Net, batch\ndef main():\n    Net(6)(batch())\n")
     found = [(file.path, each.code) for file in project.outcome("train.py").files for each in file.diagnostics]
-    assert found == [(str(net), "shape-mismatch")]
+    assert found == [(str(project.folder / "train.py"), "shape-mismatch"), (str(net), "shape-mismatch")]
 
 
 def test_circular_imports(project):
@@ -377,5 +377,6 @@ def test_a_script_instantiates_its_config(project):
             data = hydra.utils.instantiate(cfg.data)
             model = hydra.utils.instantiate(cfg.model, width=6)
             model(torch.rand(3, 6))
+        #   ^^^^^^^^^^^^^^^^^^^^^^^ shape-mismatch
     """
     project.check(textwrap.dedent(script), "train.py", targets=[])

@@ -198,7 +198,7 @@ def test_a_removed_module_is_not_called_a_missing_package(project):
     """,
     )
     [report] = project.outcome().files
-    assert [each.code for each in report.diagnostics] == ["removed-api", "not-checked"]
+    assert sorted(each.code for each in report.diagnostics) == ["not-checked", "not-checked", "removed-api"]
     assert "not installed" not in repr(report)
     project.texts["model.py"] = text = fixed(project, report)
     assert statuses(project.outcome(buffers={project.folder / "model.py": text}).files[0])["Net"][0] == "checked"

@@ -42,7 +42,7 @@ async def test_a_hint_stands_right_in_a_file_as_people_save_it(tmp_path, encodin
         ends = [line.index(" = x"), len(line)]
         assert hint.position.character in [len(line[:end].encode(codec)) // unit for end in ends]
         assert hint.label.endswith(", 16]")
-        assert editor.statuses[-1].message == "1 model checked, 0 not checked"
+        assert editor.statuses[-1].message == "1 model checked, 0 not checked. 1 run failed"
 
         editor.edit(path, span(BROKEN_LINE, 2, 2), "# ")
         assert await editor.text_document_inlay_hint_async(params) in ([], ())
@@ -56,8 +56,9 @@ async def test_a_lens_sets_the_example(tmp_path):
         lenses = await editor.text_document_code_lens_async(
             types.CodeLensParams(types.TextDocumentIdentifier(path.as_uri()))
         )
-        assert [lens.command.command for lens in lenses] == ["", "forewarn.apply", "forewarn.chooseTargets"]
-        [change] = await editor.choose(lenses[1])
+        assert [lens.command.command for lens in lenses] == ["", "", "forewarn.apply", "forewarn.chooseTargets"]
+        assert lenses[0].command.title.startswith("Forewarn: 1 run finished")
+        [change] = await editor.choose(lenses[2])
         assert change.edits[0].new_text.startswith("# forewarn: Net()(")
 
 

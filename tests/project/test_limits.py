@@ -67,14 +67,15 @@ def test_nothing_is_said_of_large_data(project, text):
 def test_an_import_that_is_too_large(project):
     project.write("data.py", "SIZE = 7\n" + PADDING)
     project.write("model.py", f"from data import SIZE\n{NET.replace('7', 'SIZE')}Net()(torch.rand(2))")
-    [(code, message)] = said(project)
-    assert code == "not-checked" and "`data.py`, which is larger than 5 MB" in message
+    of_run, of_model = said(project)
+    for code, message in (of_run, of_model):
+        assert code == "not-checked" and "`data.py`, which is larger than 5 MB" in message
 
 
 def test_a_fault_in_an_import_that_is_too_deep(project):
     project.write("deep.py", f"{NET}\nLONG = 1{' and 1' * 2000}")
     project.write("model.py", "from deep import Net\nNet()(torch.rand(2))")
-    assert [code for code, _ in said(project)] == ["shape-mismatch"]
+    assert [code for code, _ in said(project)] == ["shape-mismatch"] * 2
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs pipes and links")
@@ -103,7 +104,7 @@ def test_too_many_ops(project):
         Net()(torch.rand(2))
         """,
     )
-    assert said(project) == [("not-checked", "`Net` was not wholly checked: it runs more than 250,000 ops")]
+    assert said(project)[0] == ("not-checked", "`Net` was not wholly checked: it runs more than 250,000 ops")
 
 
 def test_old_versions_of_a_file_are_not_kept(tmp_path):

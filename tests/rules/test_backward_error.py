@@ -122,12 +122,12 @@ def test_every_edit_is_found_in_a_model_too_large_to_run(project):
     assert [each.fixes[0].title for each in report.diagnostics] == ["Set `inplace` to `False`", "Use `add`"]
 
 
-def test_a_pass_that_raises_for_no_sure_reason_is_said(project):
+def test_a_pass_through_frozen_weights_is_an_error(project):
     body = "net.requires_grad_(False)\nnet(x).sum().backward()"
     assert raises(PRELUDE + SETUP + body)
     [found] = check(project, body)
-    assert (found.code, found.range.start.line) == ("not-checked", 6)
-    assert "does not require grad" in found.message
+    assert (found.code, found.range.start.line) == ("backward-error", 6)
+    assert "nothing that it comes from requires one" in found.message
 
 
 def test_an_edit_of_a_buffer_without_gradients_is_found(project):

@@ -294,7 +294,7 @@ def test_weights_that_torch_refuses(saved, name):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", INNOCENT)
 def test_weights_that_torch_takes(saved, name):
-    left_out = name in ("under a flag that is off", "saved over it by training", "saved over it by a callback")
+    left_out = name == "under a flag that is off"
     assert [each.code for each in findings(saved, INNOCENT[name])] == ["not-checked"] * left_out
     run(saved)
 

@@ -214,7 +214,9 @@ def test_a_misplaced_tensor_is_reported_with_a_tried_fix(project, name):
 
 @pytest.mark.parametrize("name", INNOCENT)
 def test_what_a_gpu_may_accept_is_left_alone(project, name):
-    assert findings(project, INNOCENT[name]) == []
+    assert [found.code for found, _ in findings(project, INNOCENT[name])] == ["not-checked"] * (
+        name == "undecided branch"
+    )
 
 
 def test_a_library_may_move_what_it_has_asked_about(project):

@@ -20,8 +20,7 @@ SOUND = """
         ("import ctypes; ctypes.string_at(0)", "it crashed the interpreter"),
         ("hoard = [b'x' * 10**8 for _ in range(100)]", "it ran out of memory"),
         ("bytes(10**15)", "it ran out of memory"),
-        ("open('log.txt', 'w')", "it would write `log.txt`, which a check never does"),
-        ("torch.save(x, 'x.pt')", "it would write `x.pt`, which a check never does"),
+        ("import os; os.system('true')", "it would start a process, which a check never does"),
         ("open('absent.txt')", "it needs the file `absent.txt`, which is not there"),
         ("input()", "code that it needs raises EOFError"),
     ],
@@ -40,6 +39,7 @@ def test_trouble_costs_one_model_one_line(project, trouble, reason):
         """,
         timeout=2 if "finish" in reason else 30,
         memory=500,
+        stops=True,
     )
     troubled, sound = report.models
     assert troubled.status != "checked"

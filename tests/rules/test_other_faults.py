@@ -138,7 +138,8 @@ def test_an_error_after_a_guess_is_confirmed_by_a_real_run(project):
 
 
 def test_an_error_after_a_guess_in_a_model_too_large_to_run_is_not_checked(project):
-    report = project.check("""
+    report = project.check(
+        """
         class Net(nn.Module):
         #     ^^^ not-checked
             def forward(self, x):
@@ -146,7 +147,9 @@ def test_an_error_after_a_guess_in_a_model_too_large_to_run_is_not_checked(proje
                 return x
 
         Net()(torch.ones(30000, 30000))
-    """)
+    """,
+        stops=True,
+    )
     assert report.models[0].status == "partial"
     assert "only real weights" in report.models[0].reason
 

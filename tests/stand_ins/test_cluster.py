@@ -127,5 +127,5 @@ def test_flash_attention_refuses_what_the_kernel_would(project, call):
 )  # fmt: skip
 def test_what_this_machine_lacks_is_no_fault(project, top, step, reason):
     net = f"class Net(nn.Module):\n#     ^^^ not-checked\n    def forward(self, x):\n        {step}\n"
-    report = project.check(f"{top}\n{net}Net()(torch.rand(2, 3))\n")
+    report = project.check(f"{top}\n{net}Net()(torch.rand(2, 3))\n", stops=True)
     assert reason in report.models[0].reason

@@ -1,4 +1,4 @@
-"""`fit` runs one training step of a real LightningModule."""
+"""The real Lightning runs its own loops."""
 
 import pytest
 
@@ -33,9 +33,12 @@ class Net(L.LightningModule):
         self.log("loss", loss := F.cross_entropy(scores, y))
         return loss
 
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
 def main():
-    import absent_logger
-    trainer = L.Trainer(accelerator="gpu", devices=8, precision="bf16-mixed", logger=absent_logger.Logger())
+    from {loggers}.loggers import WandbLogger
+    trainer = L.Trainer(accelerator="gpu", devices=8, precision="bf16-mixed", logger=WandbLogger(project='digits'))
     trainer.fit(Net({width}), {data})
     trainer.save_checkpoint("net.ckpt")
 
@@ -48,8 +51,11 @@ main()
     [("lightning", "loader()"), ("lightning.pytorch", "datamodule=Data()"), ("pytorch_lightning", "Data()")],
 )
 @pytest.mark.parametrize(("width", "mark"), [(784, ""), (780, "        #        ^^^^^^^^^^ shape-mismatch")])
-def test_fit_runs_one_step(project, package, data, width, mark):
-    report = project.check(PROGRAM.format(package=package, data=data, width=width, mark=mark), targets=[])
+def test_fit_trains_and_saves(project, package, data, width, mark):
+    loggers = "lightning.pytorch" if package == "lightning" else package
+    text = PROGRAM.format(package=package, loggers=loggers, data=data, width=width, mark=mark)
+    report = project.check(text, targets=[])
+    assert mark or report.runs[0].reached == ["forward", "loss", "backward", "step", "save"]
     assert statuses(report)["Net"] == ("checked", "call-site")
 
 
@@ -60,7 +66,7 @@ def test_a_model_from_a_checkpoint_is_not_built(project):
             def forward(self, x):
                 return x
         # forewarn: Net.load_from_checkpoint("net.ckpt")(torch.rand(2))
-        #           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ not-checked: This example was not checked: it needs what is saved in `net.ckpt`, and a check reads no weights
+        #           ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ not-checked: This example was not checked: it needs the file `net.ckpt`, which is not there
     """)
 
 
@@ -68,7 +74,7 @@ def test_a_model_from_a_checkpoint_is_not_built(project):
     "step",
     ["self.lr_schedulers().step()", "self.logger.experiment.add_image(batch)", "batch * self.scale"],
 )
-def test_what_only_a_real_trainer_gives_makes_no_error(project, step):
+def test_a_step_has_what_a_real_trainer_gives(project, step):
     project.write(
         "model.py",
         f"""
@@ -78,12 +84,19 @@ def test_what_only_a_real_trainer_gives_makes_no_error(project, step):
                 self.scale = 2
 
             def training_step(self, batch):
-                return {step}
+                {step}
+                return self.fc(batch).sum()
+
+            def configure_optimizers(self):
+                self.fc = nn.Linear(3, 1)
+                optimizer = torch.optim.SGD(self.fc.parameters())
+                return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
         loader = torch.utils.data.DataLoader(torch.rand(4, 3))
         L.Trainer().fit(Net(), loader)
         """,
     )
-    assert [each.code for each in project.outcome().files[0].diagnostics] == ["not-checked"]
+    report = project.outcome().files[0]
+    assert (report.diagnostics, report.runs[0].status) == ([], "finished")
 
 
 @pytest.mark.parametrize(("fake", "codes"), [("fake", ["backward-error"]), ("fake.detach()", [])])

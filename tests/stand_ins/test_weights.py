@@ -95,7 +95,8 @@ def test_a_size_from_a_checkpoint_makes_no_error(project, build):
     ],
 )  # fmt: skip
 def test_what_cannot_be_built_is_said(project, value, reason):
-    report = project.check(f"""
+    report = project.check(
+        f"""
         import transformers
         class Net(nn.Module):
         #     ^^^ not-checked
@@ -106,7 +107,9 @@ def test_what_cannot_be_built_is_said(project, value, reason):
             def forward(self, x):
                 return self.body(x)
         Net()(torch.zeros(2, 3, dtype=torch.long))
-    """)
+    """,
+        stops=True,
+    )
     assert report.models[0].reason == reason
 
 

@@ -145,8 +145,8 @@ def test_an_unsaved_buffer_is_what_is_compiled(project):
 
 def test_a_global_that_cannot_be_had_is_no_error(project):
     project.write("model.py", net("if x.dim() > 5:\n    x = mix(x)\nreturn x", top="from absent_kernels import mix"))
-    [found] = project.outcome(**SCRIPT).files[0].diagnostics
-    assert found.code == "not-checked"
+    stop, found = project.outcome(**SCRIPT).files[0].diagnostics
+    assert (stop.code, found.code, found.targets) == ("not-checked", "not-checked", ["jit-script"])
     assert "absent_kernels" in found.message
 
 

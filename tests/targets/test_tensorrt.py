@@ -191,4 +191,5 @@ def test_an_op_with_a_converter_of_the_projects_own_is_no_finding(project):
         Net()(torch.rand(3))
         """,
     )
-    assert [each.code for each in project.outcome(targets=["tensorrt"]).files[0].diagnostics] == ["not-checked"]
+    found = project.outcome(targets=["tensorrt"]).files[0].diagnostics
+    assert [each.code for each in found if each.targets or each.severity != "information"] == ["not-checked"]

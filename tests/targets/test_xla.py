@@ -157,4 +157,6 @@ step(torch.rand(7, 4, device="xla"))
 
 @pytest.mark.parametrize("use", USES, ids=range(len(USES)))
 def test_the_projects_own_use_chooses_the_target(project, use):
-    assert statuses(project.check(MODEL + use)) == {"Net": ("checked", "call-site")}
+    # A compiled step is asked about, and so is the model that it calls.
+    model = MODEL.replace("unsupported-op", "unsupported-op x2") if use is USES[-1] else MODEL
+    assert statuses(project.check(model + use)) == {"Net": ("checked", "call-site")}

@@ -29,6 +29,8 @@ class Callers:
         self.models = set(models)
         self.offered: dict[Path, set[str]] = {}
         """For each file, the names in it that lead to the models. The nearest in imports come first."""
+        self.cap: str | None = None
+        """The limit that the search has run into."""
         self._parsed: set[Path] = set()
         self._pending: deque[Path] = deque()
         self._offer(index.path, self.models)
@@ -38,11 +40,16 @@ class Callers:
         for _ in range(_MOST_FOLLOWED):
             if self._pending:
                 self._follow(self._pending.popleft())
+        if self._pending:
+            self.cap = f"the importers of {_MOST_FOLLOWED} files"
+        self.cap = index.cap or self.cap
 
     def sites(self) -> list[Site]:
         """Best first. The check comes to depend on their files."""
         found = {path: sites for path in self.offered if path != self.index.path and (sites := self._sites_in(path))}
         best = sorted(found, key=self._rank)[:_MOST_FILES]
+        if len(found) > _MOST_FILES:
+            self.cap = self.cap or f"{_MOST_FILES} of the {len(found)} files that have some"
         self.index.depend_on(best)
         return [site for path in best for site in found[path]] + hydra.target_sites(self.index, self.offered)
 
@@ -66,6 +73,8 @@ class Callers:
         always = self._names_target(path)
         sites = [Site(str(path), None, always)] if digest.script & leads else []
         sites += [Site(str(path), line, always, hydra.config_for(self.index, path, line)) for line in lines]
+        if len(sites) > _MOST_SITES_A_FILE:
+            self.cap = self.cap or f"{_MOST_SITES_A_FILE} of those in `{path.name}`"
         return sites[:_MOST_SITES_A_FILE]
 
     def _offer(self, path: Path, names: Set[str]) -> None:
@@ -106,6 +115,8 @@ class Callers:
                 continue
             if path.name != "__init__.py" and not _mentions(self.index.code(path), signs):
                 continue
+            if path not in self._parsed and len(self._parsed) >= _MOST_PARSED:
+                self.cap = f"{_MOST_PARSED} files that import it"
             if path in self._parsed or (len(self._parsed) < _MOST_PARSED and not each.is_left_out()):
                 self._parsed.add(path)
                 self._offer(path, set(self._taken_from(file, module, path)))

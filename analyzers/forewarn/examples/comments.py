@@ -1,19 +1,36 @@
-"""`# forewarn:` comments: examples, and findings to ignore."""
+"""`# forewarn:` comments: examples, runs, and findings to ignore."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 import libcst as cst
 
 from forewarn.project.source import Source
-from forewarn_probe.protocol import Comment
+from forewarn_probe.protocol import Comment, Launch
 
 _DIRECTIVE = re.compile(r"#\s*forewarn:\s*(.*\S)")
+_RUN = re.compile(r"run(\s+-|\s*$)")
 _IGNORE = re.compile(r"ignore(?:\[([^\]]*)\]|\s|$)")
 
 
 def examples_in(source: Source) -> list[Comment]:
-    return sorted((each for each in _directives(source) if not _IGNORE.match(each.code)), key=lambda each: each.line)
+    return [each for each in _directives(source) if not (_IGNORE.match(each.code) or _RUN.match(each.code))]
+
+
+def runs_in(source: Source) -> list[tuple[Comment, Launch | str]]:
+    """Each `run` comment, with what it asks for or else what is wrong with it."""
+    return [(each, _launch(each.code)) for each in _directives(source) if _RUN.match(each.code)]
+
+
+def _launch(code: str) -> Launch | str:
+    try:
+        words = shlex.split(code, comments=True)[1:]
+    except ValueError as error:
+        return str(error).lower()
+    if words[:1] not in ([], ["--"]):
+        return f"`{words[0]}` is no option of `run`"
+    return Launch(words[1:])
 
 
 def is_ignored(source: Source, code: str, lines: range) -> bool:
@@ -23,7 +40,7 @@ def is_ignored(source: Source, code: str, lines: range) -> bool:
 
 
 def _directives(source: Source) -> Iterator[Comment]:
-    for node in source.nodes(cst.Comment) if "forewarn:" in source.text else ():
+    for node in sorted(source.nodes(cst.Comment), key=source.ranges.__getitem__) if "forewarn:" in source.text else ():
         # A notebook's script keeps a cell that it leaves out as such comments.
         if not node.value.startswith("#|") and (found := _DIRECTIVE.search(node.value)):
             start = source.ranges[node].start

@@ -11,6 +11,7 @@ from forewarn.project.caching import per_file
 from forewarn.project.source import Source
 from forewarn.report import Range
 
+_RESULT = re.compile(r"\b(return|yield)[ \t(]+(?!None\b|\d+\s*$)[^\s#]", re.MULTILINE)
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -23,6 +24,8 @@ class Definition:
     """Of its name."""
     words: frozenset[str]
     """Every identifier in its text."""
+    gives_result: bool
+    """Whether it returns something, as a factory or a helper does and a test does not."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Outline:
     functions: list[Definition] = field(default_factory=list)
     runs_code: bool = False
     """Whether the top level does more than import and define."""
+    loops: bool = False
+    acts_on: set[str] = field(default_factory=set)
+    """The identifiers in the top-level statements that are calls."""
 
     def qualify(self, name: str) -> str:
         head, dot, rest = name.partition(".")
@@ -58,6 +64,11 @@ def outline_of(source: Source) -> Outline:
             outline.functions.append(_definition(source, statement))
         elif isinstance(statement, cst.Expr | cst.Assign | cst.AnnAssign | cst.Assert):
             outline.runs_code |= "(" in source.code(statement)
+            if isinstance(statement, cst.Expr) and isinstance(statement.value, cst.Call):
+                outline.acts_on |= words_in(source.code(statement))
+    outline.loops = any(
+        isinstance(each, cst.For | cst.While) and "(" in source.code(each.body) for each in source.tree.body
+    )
     for node in sorted(source.nodes(cst.ClassDef), key=source.ranges.__getitem__):
         bases = [outline.qualify(get_full_name_for_node(base.value) or "") for base in node.bases]
         methods = [_definition(source, each) for each in node.body.body if isinstance(each, cst.FunctionDef)]
@@ -71,7 +82,8 @@ def words_in(text: str) -> frozenset[str]:
 
 def _definition(source: Source, node: cst.FunctionDef | cst.ClassDef) -> Definition:
     first = source.ranges[node.decorators[0] if node.decorators else node].start.line
-    return Definition(node.name.value, first, source.ranges[node.name], words_in(source.code(node)))
+    text = source.code(node)
+    return Definition(node.name.value, first, source.ranges[node.name], words_in(text), bool(_RESULT.search(text)))
 
 
 def _note_import(outline: Outline, node: cst.Import | cst.ImportFrom) -> None:

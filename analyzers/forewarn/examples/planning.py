@@ -1,5 +1,6 @@
 """Makes the plan for one file."""
 
+import re
 from dataclasses import replace
 
 from forewarn.examples import comments, hydra, models, sites
@@ -10,24 +11,31 @@ from forewarn.project.files import Files, is_data
 from forewarn.project.index import Index
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
-from forewarn_probe.protocol import Candidate, Plan, Site
+from forewarn_probe.protocol import Candidate, Launch, Plan, Site
+
+# torch, and the libraries that a script may train through without importing it.
+_TORCH = re.compile(r"^(torch|pytorch_|lightning|transformers|accelerate|timm|diffusers)")
 
 
 class Planner:
-    def __init__(self, source: Source, files: Files, settings: Settings) -> None:
+    def __init__(self, source: Source, files: Files, settings: Settings, launch: Launch | None = None) -> None:
+        """With `launch`, the file is run in that way and in no other."""
+        self._launch = launch
         self._source = source
         self._files = files
         self._settings = settings
         self._index = Index(source.path, files, settings)
         self._imported = Imported(self._index).names
+        self.cap: str | None = None
+        """The limit at which the search for call sites stopped."""
 
     @property
     def may_have_work(self) -> bool:
         """A glance that spares most files libcst's parser."""
-        signs = ("torch", "forward", "forewarn:", "nn.")
+        signs = ("torch", "forward", "forewarn:", "nn.", "lightning", "transformers")
         if is_data(self._source.text):
             return False
-        return bool(self._imported) or any(sign in self._source.text for sign in signs)
+        return bool(self._imported or self._launch) or any(sign in self._source.text for sign in signs)
 
     def plan(self) -> Plan | None:
         """None where the file has nothing to run."""
@@ -36,10 +44,22 @@ class Planner:
         classes = models.worth_running(outline, self._imported)
         examples = comments.examples_in(source)
         names = [cls.name for cls in classes]
-        found = self._own_sites(outline, names)
-        if not (classes or examples or found or "jit.script" in source.text):
+        from_torch = [name for name, origin in outline.imports.items() if _TORCH.search(origin)]
+        leads = [*from_torch, *self._imported]
+        found = self._own_sites(outline, names, leads)
+        launches = (
+            [self._launch]
+            if self._launch
+            else [each for _, each in comments.runs_in(source) if isinstance(each, Launch)]
+        )
+        if not (classes or examples or found or launches or "jit.script" in source.text):
             return None
-        found += Callers(self._index, names).sites() if names else []
+        if not launches and (names or leads) and sites.is_script(source, outline, [*names, *leads]):
+            launches = [Launch()]
+        if names and not self._launch:
+            callers = Callers(self._index, names)
+            found += callers.sites()
+            self.cap = callers.cap
         return Plan(
             path=str(source.path),
             sources={str(path): text for path, text in files.buffers.items()}
@@ -51,16 +71,15 @@ class Planner:
             targets=None if settings.targets is None else list(settings.targets),
             opset=settings.opset,
             provider=settings.provider,
+            launches=launches,
         )
 
-    def _own_sites(self, outline: Outline, names: list[str]) -> list[Site]:
-        from_torch = [name for name, origin in outline.imports.items() if origin.partition(".")[0] == "torch"]
-        leads = [*from_torch, *self._imported]
+    def _own_sites(self, outline: Outline, names: list[str], leads: list[str]) -> list[Site]:
         if not (names or leads or "forewarn:" in self._source.text):
             return []
         own = sites.sites_in(self._source, outline, names, always=True)
-        entry_points = [site for site in sites.sites_in(self._source, outline, leads, always=True) if site.always]
-        return [
+        found = [
             replace(site, config=hydra.config_for(self._index, self._source.path, site.line)) if site.line else site
-            for site in dict.fromkeys([*own, *entry_points])
+            for site in dict.fromkeys([*own, *sites.sites_in(self._source, outline, leads, always=True)])
         ]
+        return [site for site in found if site.always or site.config or site in own]

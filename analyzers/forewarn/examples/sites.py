@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from forewarn.examples.outline import Definition, Outline
+from forewarn.project.notebooks import is_notebook
 from forewarn.project.source import Source
 from forewarn_probe.protocol import Site
 
@@ -11,26 +12,45 @@ TARGET_CALL = re.compile(
     r"\b(onnx\.export|jit\.(script|trace)|torch\.compile|export\.export|from torch\.(export|jit|onnx) import"
     r"|torch_tensorrt|torch_xla|tvm)\b"
 )
-_ENTRY_POINTS = ("test", "_test", "main", "demo", "export", "check", "example")
+_MAIN = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
+_TARGET_WORDS = {
+    "onnx",
+    "jit",
+    "export",
+    "compile",
+    "torch_tensorrt",
+    "torch_xla",
+    "xla_device",
+    "from_exported_program",
+}
 
 
 def sites_in(source: Source, outline: Outline, names: Iterable[str], always: bool) -> list[Site]:
     """The script itself, then each function that leads to one of the names, outer ones first."""
-    tests = [method for cls in outline.classes for method in cls.methods if method.name.startswith("test")]
+    # By the test runners' own rules.
+    suites = [cls for cls in outline.classes if cls.name.startswith("Test") or "TestCase" in str(cls.bases)]
+    tests = [method for cls in suites for method in cls.methods]
     functions = leading_to(names, [*outline.functions, *tests])
     called = {word for function in functions for word in function.words - {function.name}}
     functions.sort(key=lambda function: (function.name in called, function.first_line))
     script = [Site(str(source.path), None, always)] if outline.runs_code else []
     return script + [
-        Site(str(source.path), function.range.start.line, always and _is_entry_point(function))
+        Site(str(source.path), function.range.start.line, always and _is_entry_point(function, source))
         for function in functions
     ]
 
 
-def _is_entry_point(function: Definition) -> bool:
-    return function.name.startswith(_ENTRY_POINTS) or not function.words.isdisjoint(
-        {"onnx", "jit", "export", "compile", "torch_tensorrt", "torch_xla", "xla_device", "from_exported_program"}
-    )
+def _is_entry_point(function: Definition, source: Source) -> bool:
+    """Whether it is there to be run from outside, as a test is. Any other is run only for want of an example."""
+    code = re.sub(r"#.*", "", source.text)
+    stands_alone = len(re.findall(rf"(?<![\w.]){re.escape(function.name)}\b", code)) == 1 and not function.gives_result
+    return stands_alone or not (function.words - {function.name}).isdisjoint(_TARGET_WORDS)
+
+
+def is_script(source: Source, outline: Outline, leads: Iterable[str]) -> bool:
+    """Whether the file is meant to be run. One that only imports, defines and assigns is one if it runs a model."""
+    leads = {*leads, *(function.name for function in leading_to(leads, outline.functions))}
+    return is_notebook(source.path) or bool(_MAIN.search(source.text) or outline.loops or outline.acts_on & leads)
 
 
 def leading_to(names: Iterable[str], functions: list[Definition]) -> list[Definition]:

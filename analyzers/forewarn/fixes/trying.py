@@ -124,8 +124,10 @@ def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts
 
 
 def _unchecked(facts: Facts) -> int:
-    """A backward pass that a fix has let the code reach says nothing against the fix."""
-    return sum(each.doubt.kind != "backward" for each in facts.unchecked)
+    """What a fix has let a script go on to says nothing against the fix."""
+    return sum(each.doubt.kind != "cap" and not each.started for each in facts.unchecked) + sum(
+        each.started and each.model not in facts.ran for each in facts.unchecked
+    )
 
 
 def _sizes(fault: Fault) -> set[int]:

@@ -68,6 +68,7 @@ def without_missing_packages(facts: Facts) -> Facts:
         facts,
         unchecked=[replace(each, doubt=_reworded(each.doubt)) for each in facts.unchecked],
         faults=[replace(each, doubts=list(map(_reworded, each.doubts))) for each in facts.faults],
+        runs=[replace(run, gaps=[replace(gap, doubt=_reworded(gap.doubt)) for gap in run.gaps]) for run in facts.runs],
     )
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from forewarn.ide import comments
+from forewarn.ide import comments, tally
 from forewarn.ide.actions import Action
 from forewarn.outcome import Outcome
-from forewarn.report import Model, Range
+from forewarn.report import Model, Position, Range
 
 _LONGEST_DETAIL = 70
 _STATUSES = {"checked": "checked", "partial": "checked in part", "skipped": "not checked"}
@@ -25,6 +25,12 @@ def lenses(path: Path, outcome: Outcome) -> list[Lens]:
     if outcome.files[0].path != str(path):
         return []
     models, found = {model.line: model for model in outcome.files[0].models}, []
+    if (file := outcome.files[0]).runs:
+        top = Range(Position(1, 1), Position(1, 1))
+        reached = dict.fromkeys(stage for run in file.runs for stage in run.reached)
+        found.append(
+            Lens(top, f"Forewarn: {tally.of_runs([file])}" + f"; reached {', '.join(reached)}" * bool(reached))
+        )
     for subject in outcome.subjects:
         if model := models.get(subject.range.start.line):
             found.append(Lens(subject.range, _status(model)))

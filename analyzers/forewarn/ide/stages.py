@@ -26,6 +26,6 @@ def with_targets_of(earlier: Outcome, outcome: Outcome) -> Outcome:
     outcome = replace(outcome, files=list(files.values()), view=outcome.view or earlier.view)
     # The first fault comes before the list of models.
     if outcome.subjects and not outcome.files[0].models:
-        first = replace(outcome.files[0], models=earlier.files[0].models)
+        first = replace(outcome.files[0], models=earlier.files[0].models, runs=earlier.files[0].runs)
         return replace(outcome, files=[first, *outcome.files[1:]])
     return outcome

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from forewarn.outcome import Outcome, Sighting, Table, Trail, View
 from forewarn.project.source import split_lines
-from forewarn.report import Diagnostic, FileReport, Position, Range
+from forewarn.report import Diagnostic, FileReport, Position, Range, Unreached
 
-Placed = TypeVar("Placed", Sighting, Table, Trail)
+Placed = TypeVar("Placed", Sighting, Table, Trail, Unreached)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
             if (moved := change.range(example.range)) and (line := change.line(example.line))
         ]
     files = [_follow_file(file, str(path), change) for file in outcome.files]
-    return Outcome(files, {**outcome.texts, path: text}, summaries, examples, subjects, view)
+    return Outcome(files, {**outcome.texts, path: text}, summaries, examples, subjects, view, outcome.opened)
 
 
 def _moved(items: list[Placed], change: Change) -> list[Placed]:
@@ -85,6 +85,7 @@ def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:
     if file.path == edited:
         models = [replace(model, line=line) for model in models if (line := change.line(model.line))]
         diagnostics = [replace(found, range=moved) for found in diagnostics if (moved := change.range(found.range))]
+        file = replace(file, unreached=_moved(file.unreached, change))
     return replace(file, models=models, diagnostics=diagnostics)
 
 

@@ -10,9 +10,9 @@ from forewarn.errors import ForewarnError
 from forewarn.project.files import Unreadable, saved_notebook
 from forewarn.project.ipynb import Cell, Notebook
 from forewarn.project.notebooks import is_notebook
-from forewarn.report import Diagnostic, Edit, Model, Position, Range, Related, Report
+from forewarn.report import Diagnostic, Edit, Model, Position, Range, Related, Report, Run, Unreached
 
-_Placed = TypeVar("_Placed", Diagnostic, Related, Edit)
+_Placed = TypeVar("_Placed", Diagnostic, Related, Edit, Unreached)
 # How `rules/common/spot.py` says where a layer is built.
 _MENTION = re.compile(r"(?<=`), (?:line |([^`]+?\.ipynb):)(\d+)(?=\))")
 
@@ -72,6 +72,8 @@ class Cells:
                 file,
                 models=[self._model(file.path, model) for model in file.models],
                 diagnostics=[self._diagnostic(file.path, found) for found in file.diagnostics],
+                runs=[self._run(file.path, run) for run in file.runs],
+                unreached=[self._moved(file.path, each) for each in file.unreached],
             )
             for file in report.files
         ]
@@ -80,6 +82,10 @@ class Cells:
     def _model(self, path: str, model: Model) -> Model:
         cell, line = self.line(path, model.line)
         return replace(model, cell=cell, line=line)
+
+    def _run(self, path: str, run: Run) -> Run:
+        cell, line = self.line(path, run.line) if run.line else (None, None)
+        return replace(run, cell=cell, line=line)
 
     def _diagnostic(self, path: str, found: Diagnostic) -> Diagnostic:
         return replace(

@@ -73,12 +73,15 @@ class Neighbour:
         return bool(self.exclusions.verdict(self.path, is_folder)) or _is_ignored(self.path, is_folder, self.rules)
 
 
-def neighbours(file: Path, settings: Settings) -> Iterator[Neighbour]:
-    """The project's code, notebooks and configs: beside and above the file first, and only so many."""
-    return itertools.islice(_spread(file, settings), _MOST_NEIGHBOURS)
+def neighbours(file: Path, settings: Settings) -> tuple[list[Neighbour], str | None]:
+    """The project's code, notebooks and configs, beside and above the file first; and the limit that cut them short."""
+    caps: list[str] = []
+    found = list(itertools.islice(_spread(file, settings, caps), _MOST_NEIGHBOURS + 1))
+    caps += [f"{_MOST_NEIGHBOURS:,} files"] * (len(found) > _MOST_NEIGHBOURS)
+    return found[:_MOST_NEIGHBOURS], caps[-1] if caps else None
 
 
-def _spread(file: Path, settings: Settings) -> Iterator[Neighbour]:
+def _spread(file: Path, settings: Settings, caps: list[str]) -> Iterator[Neighbour]:
     above = [folder for folder in file.parents if folder.is_relative_to(settings.root)]
     # Below these lie other people's projects, and no part of this one.
     shared = {Path(os.path.expanduser("~")), Path(tempfile.gettempdir()), Path(file.anchor)}
@@ -91,12 +94,22 @@ def _spread(file: Path, settings: Settings) -> Iterator[Neighbour]:
         folder, rules = pending.popleft()
         files, folders = _listing(folder)
         yield from (Neighbour(path, rules, exclusions) for path in files)
+        caps += [f"{_MOST_FOLDERS:,} folders"] * (folder not in shared and len(folders) > room)
+        caps += [f"{_MOST_ENTRIES:,} entries of `{folder.name}`"] * (
+            len(files) > _MOST_ENTRIES // 2 and _is_crowded(folder)
+        )
         for inner in () if folder in shared else folders[:room]:
             room -= 1
             if inner not in above and not Neighbour(inner, rules, exclusions).is_left_out(is_folder=True):
                 pending.append(
                     (inner, [*rules, *_read_rules(inner)] if os.path.exists(inner / ".gitignore") else rules)
                 )
+
+
+def _is_crowded(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as scan:
+        return next(itertools.islice(scan, _MOST_ENTRIES, None), None) is not None
+    return False
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:

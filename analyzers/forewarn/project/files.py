@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from forewarn.project import ipynb
@@ -41,12 +42,20 @@ class Files:
     def __init__(self, buffers: Mapping[Path, str]) -> None:
         self.buffers = {path: text.removeprefix("\ufeff") for path, text in buffers.items()}
         self.read: dict[Path, Source] = {}
+        self.opened: set[Path] = set()
 
     def __getitem__(self, path: Path | str) -> Source:
         path = Path(path)
         if path not in self.read:
             self.read[path] = _source(path, self.text(path))
         return self.read[path]
+
+    def depend_on(self, path: Path) -> None:
+        """On any file that a run has opened, or looked for. A cause or a fix may lie in code or in a config."""
+        self.opened.add(path)
+        if path.suffix in (".py", ".ipynb", ".yaml", ".yml", ".json", ".toml"):
+            with suppress(Unreadable):
+                self[path]
 
     def keep(self, path: Path, text: str) -> None:
         """Make the check depend on a file that has been read already."""

@@ -22,6 +22,8 @@ class Index:
         self.path = path
         self.files = files
         self.settings = settings
+        self.cap: str | None = None
+        """The limit at which the listing of neighbours stopped."""
         self._code: dict[Path, str] = {}
         self._unsaved = set(map(str, files.buffers))
         self._module_in = functools.cache(self._find_module)
@@ -29,7 +31,8 @@ class Index:
 
     @functools.cached_property
     def neighbours(self) -> list[Neighbour]:
-        return list(neighbours(self.path, self.settings))
+        found, self.cap = neighbours(self.path, self.settings)
+        return found
 
     def code(self, path: Path) -> str:
         """A file's text, or a notebook's script. Empty for one that is missing or unreadable, or is data."""

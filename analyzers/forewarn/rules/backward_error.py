@@ -17,12 +17,12 @@ These are marked at the call:
 - a loss of more than one number
 - a loss that `detach`, `argmax` or a comparison has cut off from the model
 - a second pass through a graph that the first has freed
+- a loss that no weight with a gradient has gone into
+- a pass through weights that an optimiser has changed since the forward pass
 - an `autograd.Function` of yours that returns the wrong gradients
 
-The pass runs, without weights, only where your project calls `backward()` or Lightning's `Trainer.fit`. No optimiser
-takes a step, so a fault that needs one is not found. A training loop takes one turn, or two where a variable carries a
-graph into the next, as an RNN's state does. A pass that raises for another reason, such as frozen weights, is
-`not-checked`. Where the loss cannot be computed, as for want of data, there is no pass.
+The pass runs, without weights, wherever your project calls `backward()` or Lightning's `Trainer.fit`. One that raises
+for another reason is `not-checked`.
 """
 
 import re
@@ -58,6 +58,14 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
             hint = "Compute the loss from the model's own output."
             if by == "torch.tensor":
                 hint = "Use the tensor as it is, or join several with `torch.stack`."
+        case "backward-frozen":
+            message = "the loss has no gradient: nothing that it comes from requires one"
+            hint = "Look for frozen weights, for `no_grad`, and for a value that has passed through `item()` or NumPy."
+        case "backward-stale":
+            message = "`backward()` needs weights that have been changed in place since the forward pass"
+            hint = (
+                "Take the optimiser's step after the last `backward()` through those weights, or run the model again."
+            )
         case "backward-twice":
             message = "`backward()` goes through a graph that an earlier `backward()` has freed"
             hint = "`detach()` what the two passes share, such as a state or a generated batch, or add the losses."

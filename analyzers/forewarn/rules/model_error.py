@@ -1,4 +1,4 @@
-"""Building or calling the model raises an exception that no other rule covers.
+"""A script, or building or calling a model, raises an exception that no other rule covers.
 
 ## Example
 
@@ -26,4 +26,6 @@ def check(fault: Fault, spot: Spot) -> Finding:
     reason = one_line(fault.message)
     raised = f"{fault.error}: {reason}" if reason else fault.error
     message = f"{spot.subject()} raises {raised}" if spot.layer else raised
-    return spot.finding(CODE, message, op=fault.op, hint="Running the model raises this too.")
+    return spot.finding(
+        CODE, message, op=fault.op, hint=f"Running the {'model' if fault.model else 'script'} raises this too."
+    )

@@ -1,4 +1,4 @@
-"""A model, a file or a target was not checked, or not wholly. The message says why, and the hint what to do.
+"""A run stopped, or a model, a file or a target was not wholly checked. The message says why, and the hint what to do.
 
 ## Example
 
@@ -14,18 +14,23 @@ class Net(nn.Module):  # `Net` was not wholly checked: `secret_kernels` is not i
 Net()(torch.randn(2, 4))
 ```
 
+A script's run that meets a statement which cannot run here says where, why, and which stages it has missed by that.
+It then goes on with whatever does not need the statement.
+
 It is information, so that a model which cannot run here does not fail a build. `--strict` makes it one.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
+from forewarn.examples import comments
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.notebooks import is_notebook, left_out
 from forewarn.project.source import Source
 from forewarn.report import Diagnostic, Range, Related
 from forewarn.rules.common.spot import Finding
 from forewarn.rules.common.wording import one_line, quote
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import Doubt, Span
 
 CODE = "not-checked"
 _COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
@@ -48,13 +53,25 @@ _KINDS = {
     "argument": ("it needs a value for {code}", _COMMENT),
     "unset": ("{code} is set by code that did not run", "Give it a value at the top of the file."),
     "placeholder": ("it is built with a placeholder for an argument", _COMMENT),
+    "fault": ("it depends on code that has an error", "Mend that error first."),
+    "absent": ("it depends on {code}, which is absent or empty", _COMMENT),
+    "default": ("it may need a value for {code}", _COMMENT),
+    "arguments": ("it needs other arguments: {text}", _COMMENT),
+    "empty": ("its dataset is empty here", "Put a few items where it looks for them."),
+    "untrained": ("it ends without coming to this, and has run no model", _COMMENT),
+    "cut": ("it depends on a loop that was cut short", _COMMENT),
+    "caught": ("it raises {text}, which the script catches", "Narrow the `except`, or mend the error."),
+    "member": ("it needs more than a check's stand-in has: {text}", "Run that part for real."),
+    "search": ("the search for call sites stopped at {text}", _COMMENT),
+    "cap": ("{text}", "Mend what has been found, or give it examples of its own."),
+    "run": ("{text}", "Write it as `# forewarn: run -- ARGUMENTS`."),
     "branch": ("it depends on a branch that could not be decided", _COMMENT),
     "left-out": ("it depends on set-up that could not be run", _COMMENT),
-    "loop": ("it depends on the result of a loop that was not run", _COMMENT),
+    "loop": ("it depends on a loop that does not end here", _COMMENT),
     "training": ("it depends on training", _COMMENT),
     "backward": (
-        "it raises, perhaps only for want of set-up that was not run: {text}",
-        "Run one training step. Look for frozen weights and for `no_grad`.",
+        "the backward pass raises, perhaps only for want of real weights: {text}",
+        "Run one training step.",
     ),
     "export": ("it depends on the result of an export", _COMMENT),
     "refused": ("it would {text}, which a check never does", "Move that out of the model."),
@@ -101,10 +118,57 @@ _KINDS = {
     "cell-magic": ("{code} does not run it as the notebook's own Python", "Check that code as a `.py` file."),
     "await": ("it depends on {code}, and a check awaits nothing", _COMMENT),
 }  # fmt: skip
+_ARGUMENTS = "Give the script its arguments: `# forewarn: run -- ARGUMENTS`, or `forewarn run SCRIPT ARGUMENTS`."
+_FILE = "Put the file there, or a small one of its kind, or name another in `# forewarn: run -- ARGUMENTS`."
+_SHORTER = "Run the script with arguments that make it short: then no loop is cut, and every value is computed."
+# Where a run's note has words of its own.
+_OF_RUNS = {
+    "file": ("{code} is absent", _FILE),
+    "absent": ("{code} is absent or empty", _FILE),
+    "failed": ("it raises {text}", "Mend that, or run the script where it does not happen."),
+    "refused": (_KINDS["refused"][0], "Do that once by hand, and let the script pass over it when it is done."),
+    "exit": ("it exits with an error", "Give it arguments that avoid the exit: `# forewarn: run -- ARGUMENTS`."),
+    "left-out": ("it comes after a statement that could not be run", "See the note on that one."),
+    "cut": (_KINDS["cut"][0], _SHORTER),
+    "values": ("it depends on values that only real training can give", _SHORTER),
+    **{kind: (_KINDS[kind][0], _ARGUMENTS) for kind in ("flag", "default", "arguments", "argument", "untrained")},
+}
 
 
 def reason(doubt: Doubt) -> str:
     return _KINDS[doubt.kind][0].format(text=one_line(doubt.subject), code=quote(doubt.subject))
+
+
+def reason_to_stop(doubt: Doubt) -> str:
+    return _OF_RUNS.get(doubt.kind, _KINDS[doubt.kind])[0].format(
+        text=one_line(doubt.subject), code=quote(doubt.subject)
+    )
+
+
+def of_run(message: str, doubt: Doubt, path: Path, where: Range, files: Files) -> Finding:
+    finding = check("", doubt, path, where, files)
+    hint = _OF_RUNS.get(doubt.kind, _KINDS[doubt.kind])[1].replace(
+        _COMMENT, "Run that part for real, or give its model an example."
+    )
+    related = [
+        each
+        for each in finding.diagnostic.related
+        if (Path(each.path), each.range.start.line) != (path, where.start.line)
+    ]
+    return Finding(path, replace(finding.diagnostic, message=message, hint=hint, related=related))
+
+
+def bad_runs(source: Source, files: Files) -> list[Finding]:
+    """One for each `run` comment that cannot be read."""
+    path = str(source.path)
+    spans = [
+        (Span(path, each.line, each.column, each.line, each.column + len(each.code.encode())), trouble)
+        for each, trouble in comments.runs_in(source)
+        if isinstance(trouble, str)
+    ]
+    return [
+        check("This run was not made", Doubt("run", why), source.path, source.range_of(at), files) for at, why in spans
+    ]
 
 
 def check(

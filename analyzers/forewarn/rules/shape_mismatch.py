@@ -34,6 +34,12 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
     if fault.clash is None or fault.clash.kind not in _WORDINGS:
         return None
     message, hint = _WORDINGS[fault.clash.kind](fault, fault.clash, spot)
+    if fault.short_batch:
+        last = f"the last batch has {count(fault.short_batch, 'rows')}"
+        if "more than 1 value per channel" in fault.message:
+            message, hint = f"{last}, and {spot.subject()} needs more in training", "Give the loader `drop_last=True`."
+        else:
+            message += f" ({last})"
     return spot.finding(CODE, message, op=fault.op, hint=hint)
 
 

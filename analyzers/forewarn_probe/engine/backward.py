@@ -1,4 +1,4 @@
-"""Runs a backward pass for its errors alone, and finds the op that each one goes back to."""
+"""Runs a backward pass, and finds the op that each of its errors goes back to."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, graph, layers, sizes
+from forewarn_probe.engine import calls, evidence, graph, layers, sizes, stages
 from forewarn_probe.engine.record import Edit, Op, history, recorder, value_of
-from forewarn_probe.places import Place, user_frames
-from forewarn_probe.protocol import Clash, Differentiated, Doubt, Fault, Frame, Hazard, Span, Unchecked
+from forewarn_probe.flow.trace import ABOUT_VALUES
+from forewarn_probe.places import Place, raised_in, user_frames
+from forewarn_probe.protocol import Clash, Differentiated, Doubt, Fault, Frame, Hazard, Span
 
 # No gradient passes through these, in any mode.
 _CUTS = {
@@ -24,32 +25,35 @@ _passes: list[Span] = []
 
 
 def check(roots: list[Tensor], run: Callable[[], object], whole: bool = True) -> None:
-    """`whole` is false where only a part of the graph is asked for. No gradient is kept, so nothing can train."""
+    """`whole` is false where only a part of the graph is asked for. Raises an error that is not explained here."""
     frame = next(user_frames(), None)
     if frame is None or calls.state.kind == "inferred":
-        return
-    call, found = Place.of(frame).frame(), doubts.current()
-    nodes = graph.nodes_behind(roots)
-    kept = [(node.variable, node.variable.grad) for node in nodes if node.name().endswith("::AccumulateGrad")]
-    try:
-        # As work of its own, so that a pass which hangs or crashes costs nothing else.
-        with channel.working(f"backward {call.span.path}:{call.span.line}"), doubts.ledger():
-            error = _attempt(run)
-            faults = list(_explain(error, roots, nodes if whole else [], call)) if error else []
-    except doubts.Unavailable as stop:
-        channel.emit(Unchecked(None, stop.doubt, span=call.span))
-        return
-    finally:
-        for leaf, gradient in kept:
-            leaf.grad = gradient
-    for stack, op, clash in faults:
-        channel.emit(Hazard(Fault(None, type(error).__name__, str(error)[:2000], stack, op, None, clash, found)))
+        raise doubts.Unavailable(Doubt("training", ""))
+    call, nodes = Place.of(frame).frame(), graph.nodes_behind(roots)
+    stages.reach("forward", "loss")
+    recorder.work += 2 * len(nodes)
+    stages.current.drives += 1
+    weights = [node.variable for node in nodes if node.name().endswith("::AccumulateGrad")]
+    stages.current.trained.update((id(each), each) for each in weights)
+    # As work of its own, so that a pass which hangs or crashes costs nothing else.
+    with channel.working(f"backward {call.span.path}:{call.span.line}"), doubts.ledger():
+        error = _attempt(run)
+        if isinstance(error, Exception) and calls.state.program.may_catch(error):
+            raise error
+        faults = list(_explain(error, roots, nodes if whole else [], call)) if error else []
     if error is None:
         channel.emit(Differentiated())
+        stages.reach("backward")
         _passes.append(call.span)
-    elif not faults:
-        text = "it needs what a check cannot have" if isinstance(error, doubts.Unavailable) else str(error)[:200]
-        channel.emit(Unchecked(None, Doubt("backward", text), span=call.span))
+        return
+    found = [each for each in evidence.here() if each.kind not in ABOUT_VALUES] if faults else []
+    for stack, op, clash in faults:
+        channel.emit(Hazard(Fault(None, type(error).__name__, str(error)[:2000], stack, op, None, clash, found)))
+    if faults:
+        raise doubts.Unavailable(found[-1] if found else Doubt("fault", ""))
+    if isinstance(error, doubts.Unavailable) or raised_in(error):
+        raise error
+    raise doubts.Unavailable(Doubt("backward", str(error)[:200], call.span))
 
 
 def _attempt(run: Callable[[], object]) -> BaseException | None:
@@ -72,6 +76,8 @@ def _explain(
         cut = _cut(roots[0]) if len(roots) == 1 and torch.is_grad_enabled() else None
         if cut and cut.place:
             yield [call], None, Clash("backward-cut", details={"at": cut.place.span(), "by": cut.name.strip("_")})
+        elif calls.state.program.mode == "script":
+            yield [call], None, Clash("backward-frozen")
     elif "a second time" in message:
         yield [call], None, Clash("backward-twice", details={"at": _passes[-1] if _passes else None, "call": call.span})
     elif (bad := _BAD_FUNCTION.search(message)) and any(cls.__name__ == bad[1] for cls in layers.user_classes):
@@ -79,7 +85,10 @@ def _explain(
     else:
         edits = list(recorder.edits)
         ops = [*(e.op for e in edits), *history([*values, *(value for each in edits for value in each.op.operands())])]
-        for edit, node in _culprits(error, nodes, edits):
+        culprits = list(_culprits(error, nodes, edits))
+        if not culprits and graph.versions_in(error):
+            yield [call], None, Clash("backward-stale")
+        for edit, node in culprits:
             needing = node and _op_of(node, ops)
             stack, details = _site(edit)
             details["by"] = needing.name.strip("_") if needing else None

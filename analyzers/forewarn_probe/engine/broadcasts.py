@@ -9,8 +9,8 @@ import dis
 import math
 from collections.abc import Iterator
 
-from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, sizes
+from forewarn_probe import channel
+from forewarn_probe.engine import calls, evidence, sizes
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import Op, Value, history, recorder
 from forewarn_probe.protocol import Clash, Fault, Hazard, Size, Span
@@ -199,7 +199,9 @@ def _report(op: Op, pair: list[Value]) -> None:
         "lost": _span(_flattening(flat)),
     }
     clash = Clash("pairs", [sizes.operand(each) for each in pair], details=details)
-    fault = Fault(None, "", "", [op.place.frame()], f"aten::{_name(op)}", None, clash, doubts.current())
+    fault = Fault(
+        None, "", "", [op.place.frame()], f"aten::{_name(op)}", None, clash, evidence.at([op.place.span()], clash)
+    )
     channel.emit(Hazard(fault))
 
 

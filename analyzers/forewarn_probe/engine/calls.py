@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, is_dataclass
@@ -15,16 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import defaults, layers
+from forewarn_probe.engine import layers, stages
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
 from forewarn_probe.places import Place, numbers_in, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Doubt, Ran
 
 _TRAIL = "_forewarn_trail"
 _ATTEMPT = "_forewarn_attempt"
-# Code that calls one model more often than this is sampling or evaluating, and shows nothing new.
-_MOST_CALLS = 16
 _MOST_NAMED_FRAMES = 3
 
 _build = nn.Module.__init__
@@ -43,7 +41,8 @@ class Example:
     kind: str
     reached: set[str]
     doubts: list[Doubt]
-    program: str = field(default_factory=lambda: defaults.program)
+    inputs: list[str] = field(default_factory=list)
+    program: Any = field(default_factory=lambda: state.program)
 
 
 @dataclass
@@ -74,15 +73,16 @@ class _State:
     """The count of ops when the latest model was called."""
     examples: list[Example] = field(default_factory=list)
     instances: list[nn.Module] = field(default_factory=list)
-    arguments: dict[type, dict[str, str]] = field(default_factory=dict)
+    arguments: dict[str, dict[str, str]] = field(default_factory=dict)
     """For a class whose call could not be made, the arguments that could be had, as source."""
     by_method: dict[str, nn.Module] = field(default_factory=dict)
     """The models of which some method other than `forward` has run layers."""
     finished: dict[type, tuple[list[str], list[str]]] = field(default_factory=dict)
-    repeats: Counter[int] = field(default_factory=Counter)
+    program: Any = None
+    """The one that is running. A target enters it again to ask about an example."""
 
 
-state = _State()
+state: _State = _State()
 
 
 def install() -> None:
@@ -231,10 +231,10 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     for owner, frame in owners[-1:]:
         if frame.f_code.co_name != "__init__" and state.kind != "inferred":
             state.by_method.setdefault(layers.model_key(owner) or "", owner)
-    if not owned or module._modules:
-        state.repeats[id(module)] += 1
-        if state.repeats[id(module)] > _MOST_CALLS:
-            raise doubts.Unavailable(Doubt("loop", type(module).__name__))
+    for missing in leaves([args, kwargs], Missing):
+        raise doubts.Unavailable(doubt_of(missing))
+    stages.current.drives += 1
+    stages.current.called.add(id(module))
     state.finished, state.started = {}, recorder.ops
     recorder.counted_from = recorder.ops
     key = layers.model_key(module)
@@ -252,9 +252,13 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
                 channel.emit(Ran(ran, state.kind, *types))
     if not owned or type(module) in layers.user_classes:
         report_ran(module, inputs, types_of(result), _sample(result) if state.real else [])
-    if key and not owned and (type(module) in layers.user_classes or next(module.parameters(), None) is not None):
+    has_weights = next(module.parameters(), None) is not None
+    if has_weights or (type(module) in layers.user_classes and not stages.current.reached):
+        stages.reach("forward", *([] if module.training and torch.is_grad_enabled() else ["evaluation"]))
+    if key and not owned and (type(module) in layers.user_classes or has_weights):
         reached = {key, *(ran for cls in state.finished for ran in keys_run_by(cls))}
-        state.examples.append(Example(key, module, *kept, state.kind, reached, doubts.current()))
+        if not any(each.model is module and each.inputs == inputs for each in state.examples[-8:]):
+            state.examples.append(Example(key, module, *kept, state.kind, reached, doubts.current(), inputs))
     return result
 
 

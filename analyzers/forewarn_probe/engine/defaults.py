@@ -1,4 +1,4 @@
-"""The default dtype, device and grad mode. Call sites share one process, but each is a program with its own."""
+"""The default dtype, device and grad mode, which each program has for itself."""
 
 from __future__ import annotations
 
@@ -10,27 +10,22 @@ from forewarn_probe.engine.cuda import constructors
 from forewarn_probe.engine.hollow import internals
 
 
-class _Defaults(NamedTuple):
+class Defaults(NamedTuple):
     dtype: torch.dtype = torch.float32
     device: torch.device | None = None
     gpu_type: bool = False
     grad: bool = True
 
 
-program = ""
-"""The file whose run is being acted."""
-_left: dict[str, _Defaults] = {}
-
-
-def switch_to(path: str) -> None:
-    """Take up the defaults as that program left them, or as a new process has them."""
-    global program
-    now = _left[program] = _Defaults(
+def current() -> Defaults:
+    return Defaults(
         torch.get_default_dtype(), internals.default_device(), constructors.gpu_type_is_default, torch.is_grad_enabled()
     )
-    program, wanted = path, _left.get(path, _Defaults())
+
+
+def restore(wanted: Defaults) -> None:
     torch.set_default_dtype(wanted.dtype)
     torch.set_grad_enabled(wanted.grad)
     constructors.gpu_type_is_default = wanted.gpu_type
-    if wanted.device != now.device:
+    if wanted.device != internals.default_device():
         torch.set_default_device(wanted.device)

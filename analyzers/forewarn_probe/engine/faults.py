@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from types import FrameType
@@ -11,11 +12,12 @@ import torch
 from torch import nn
 
 from forewarn_probe import channel, doubts, guard
-from forewarn_probe.engine import calls, independence, layers, recovery
+from forewarn_probe.engine import calls, evidence, layers, recovery, stages
 from forewarn_probe.engine.clashes import Scene, diagnose
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import failed_call, recorder
-from forewarn_probe.places import last_link, numbers_in, raised_in, receiver, sources
+from forewarn_probe.guard import overlay
+from forewarn_probe.places import is_user_file, last_link, numbers_in, raised_in, receiver, sources
 from forewarn_probe.protocol import Doubt, Fault, Layer, Span, Unchecked
 
 FAULT = Doubt("fault", "")
@@ -36,6 +38,10 @@ _EXCUSES = (
     ),
     ("hardware", re.compile(r"process group has not been initialized|RPC has not been initialized|current RPC agent")),
     ("left-out", re.compile(r"device meta|meta (tensor|device)|meta and cpu|cpu and meta")),
+    (
+        "hardware",
+        re.compile(r"capturable=True|must be (a )?CUDA tensor|CUDA (is not available|error)|Invalid device id"),
+    ),
     ("backend", re.compile(r"INTERNAL ASSERT FAILED")),
     (
         "kernel",
@@ -44,17 +50,18 @@ _EXCUSES = (
 )
 
 
-def settle(error: BaseException, expected: bool = False) -> Doubt:
-    """Emit what an error means. Return the doubt for whatever the failed code was to make."""
+def settle(error: BaseException) -> Doubt:
+    """Emit what an example's error means. Return the doubt for whatever the failed code was to make."""
+    forget_half_built(error)
     model = model_behind(error)
     key = layers.model_key(model) if model is not None else None
     doubt = excuse(error)
-    if doubt is None and not expected and (fault := describe(error)):
+    if doubt is None and (fault := describe(error)):
         report(fault, error)
         recovery.go_past(fault, error, examine)
         return FAULT
     doubt = doubt or Doubt("failed", summary(error), place_of(error))
-    if key and doubt != FAULT and not expected:
+    if key and doubt != FAULT:
         channel.emit(Unchecked(key, doubt, started=bool(calls.trail(error))))
     return doubt
 
@@ -97,17 +104,20 @@ def model_behind(error: BaseException) -> nn.Module | None:
 def excuse(error: BaseException) -> Doubt | None:
     """Why the error is no evidence against the code, if it is none."""
     span = place_of(error)
+    if overlay.is_a_folder_never_made(error):
+        return None
     link: BaseException | None = error
     for _ in range(8):
         if link is None:
             break
         if doubt := link.doubt if isinstance(link, doubts.Unavailable) else guard.doubt_about(link):
             return doubt if doubt.span or doubt == FAULT else Doubt(doubt.kind, doubt.subject, span)
-        if isinstance(link, ImportError):
+        if isinstance(link, ImportError) and not _is_misspelt_import(link):
             missing = link.name if isinstance(link, ModuleNotFoundError) else None
             return Doubt("import", missing, span) if missing else Doubt("failed", summary(link), span)
         if isinstance(link, FileNotFoundError):
-            return Doubt("file", str(link.filename or link), span)
+            named = link.filename or re.sub(r" not found\.$", "", str(link))
+            return Doubt("failed", summary(link), span) if named == str(link) else Doubt("file", _as_given(named), span)
         link = link.__cause__ or link.__context__
     if (call := failed_call(error)) and any(each.is_nested for each in leaves(list(call[1:]), torch.Tensor)):
         return Doubt("nested", "", span)  # Under any dispatch mode, torch takes paths that these do not support.
@@ -126,13 +136,26 @@ def excuse(error: BaseException) -> Doubt | None:
     return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)
 
 
+def _as_given(name: object) -> str:
+    """A library may have made the path absolute."""
+    return str(name).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _is_misspelt_import(error: ImportError) -> bool:
+    """Of a name from a file of the user's, which is the same on every machine."""
+    return is_user_file(error.path or "") and "circular import" not in str(error)
+
+
 def _reads_environment(error: BaseException) -> bool:
     link = last_link(error)
     return isinstance(error, KeyError) and link is not None and link.tb_frame.f_globals.get("__name__") == "os"
 
 
-def describe(error: BaseException) -> Fault | None:
-    """The fault, if the error came from building or calling a model, or from an op that refused its tensors."""
+def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
+    """The fault, if the error came from building or calling a model, or from an op that refused its tensors.
+
+    In a script that is run as it stands, an error is one `anywhere`.
+    """
     if known := vars(error).get(_MARK):
         return cast(Fault, known)
     frames, visits, model = raised_in(error), calls.trail(error), model_behind(error)
@@ -144,17 +167,19 @@ def describe(error: BaseException) -> Fault | None:
     root = owner if isinstance(owner, nn.Module) else model
     clash = diagnose(Scene(error, innermost.module if innermost else None, innermost.inputs if innermost else [], root))
     in_function = calls.state.kind == "comment" and len(frames) > 1
-    if model is None and clash is None and not in_function and not _misbuilt(error):
+    if model is None and clash is None and not (in_function or _misbuilt(error) or (anywhere and frames)):
         return None
     stack = [place.frame(numbers_in(frame)) for frame, place in frames]
     layer = _called_layer(visits, frames[0][0] if frames else None) if innermost else None
-    found = doubts.current()
+    rows = stages.current.short_batch
+    found = evidence.about(error, [frame.span for frame in stack], clash)
     if model is not None:
         birth = layers.birth_of(model)
         found += [doubt for doubt in birth.doubts if doubt not in found]
-        if calls.state.kind != "comment" and _smells_of_placeholder(error, birth.placeholders):
+        if calls.state.kind == "inferred":
+            found += [doubt for doubt in evidence.of_birth(model, clash) if doubt not in found]
+        if calls.state.kind != "comment" and not anywhere and _smells_of_placeholder(error, birth.placeholders):
             found.append(Doubt("placeholder", "", place_of(error)))
-    found = independence.relevant(found, clash)
     key = layers.model_key(model) if model is not None else None
     return Fault(
         key,
@@ -167,6 +192,7 @@ def describe(error: BaseException) -> Fault | None:
         found,
         calls.state.kind,
         recorder.ops - calls.state.started if visits else -1,
+        rows if clash and (rows == 1 or any(rows in each.shape for each in clash.operands)) else None,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, defaults, faults, layers
+from forewarn_probe.engine import calls, faults, layers
 from forewarn_probe.protocol import Fault
 
 
@@ -11,9 +11,8 @@ def check(example: calls.Example) -> None:
     modes = [(module, module.training) for module in example.model.modules()]
     if not any(_asks_its_mode(cls) for cls in {type(module) for module, _ in modes}):
         return
-    defaults.switch_to(example.program)
+    example.program.enter()
     examples = len(calls.state.examples)
-    calls.state.repeats.clear()
     with doubts.ledger(), calls.examples_from(example.kind):
         doubts.inherit(example.doubts)
         try:

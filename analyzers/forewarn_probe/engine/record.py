@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import edges, graph
+from forewarn_probe.engine import edges, graph, stages
 from forewarn_probe.engine.hollow.trees import ATOMS, leaves
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
@@ -20,6 +20,7 @@ from forewarn_probe.protocol import Doubt
 _MARK = "_forewarn"
 _MOST_OPS = 250_000
 _MOST_EDITS = 2000
+_LOSSES = ("_loss", "cross_entropy", "_with_logits", "kl_div")
 _SET_ITEM = Tensor.__setitem__
 # Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
 LAZY: type = vars(nn.parameter)["UninitializedTensorMixin"]
@@ -147,6 +148,8 @@ class Recorder(TorchFunctionMode):
         self.call: Call = edges.call
         self.ops = 0
         """How many calls have made tensors."""
+        self.work = 0
+        """The same, with the calls that edit one, and with backward passes and batches at their cost."""
         self.limit: int | None = None
         self.counted_from = 0
         """Where the count towards `_MOST_OPS` began: at the last call of a model."""
@@ -166,6 +169,7 @@ class Recorder(TorchFunctionMode):
             note_failure(error, func, args, kwargs)
             raise
         if isinstance(result, Tensor):
+            self.work += 1
             if not args or result is not args[0]:
                 _remember([result], Op(func, args, kwargs))
             elif kwargs.get("inplace") or getattr(func, "__name__", "").endswith("_"):
@@ -194,7 +198,9 @@ def _remember(results: list[Tensor], op: Op) -> None:
     recorder.ops += 1
     if recorder.limit is not None and recorder.ops > recorder.limit:
         raise Unavailable(Doubt("loop", op.name))
-    if recorder.ops - recorder.counted_from > _MOST_OPS:
+    if not running:
+        recorder.counted_from = recorder.ops
+    elif recorder.ops - recorder.counted_from > _MOST_OPS:
         recorder.counted_from = recorder.ops
         raise Unavailable(Doubt("ops", f"{_MOST_OPS:,}"))
     if op.module is not None and op.args and type(op.args[0]) is Value:
@@ -202,13 +208,14 @@ def _remember(results: list[Tensor], op: Op) -> None:
     for result in results:
         if not isinstance(result, LAZY):
             result.__dict__[_MARK] = Value(result, op)
+    if op.name.endswith(_LOSSES):
+        stages.reach("loss")
     if op.name in recorder.watchers:
         recorder.watchers[op.name](value_of(results[0]), op)
 
 
 def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     tensor = args[0]
-    # Weights are set up on demand, and so perhaps later than in a real run.
     if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, LAZY) or tensor.is_inference():
         return
     if (running or tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:

@@ -20,7 +20,7 @@ from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.patches import UNKNOWN, DeadEnd, Patch, holds_unknown
 from forewarn_probe.engine.record import Value, failed_call, note_failure, recorder, running
 from forewarn_probe.places import raised_in
-from forewarn_probe.protocol import Doubt, Fault
+from forewarn_probe.protocol import Doubt, Fault, Unchecked
 
 _MOST_RUNS = 12
 _MOST_OPS = 60_000
@@ -43,7 +43,7 @@ def _further(call: calls.Attempt, error: BaseException, examine: Examine) -> Ite
     sites: set[object] = set()
     start, found, inherited = recorder.ops, None, doubts.current()
     reached: dict[type, tuple[nn.Module, list[str], list[str]]] = {}
-    for _ in range(_MOST_RUNS):
+    for attempt in range(_MOST_RUNS):
         run = _Run(call.module, sites, error)
         with doubts.ledger(), channel.held():
             doubts.inherit(inherited)
@@ -58,7 +58,11 @@ def _further(call: calls.Attempt, error: BaseException, examine: Examine) -> Ite
                 if type(visit.module) in layers.user_classes:
                     calls.report_ran(visit.module, [calls.describe(value) for value in visit.inputs], [])
         reached = {**run.reached, **reached}
-        if escaped is None or fault is None or recorder.ops - start > _MOST_OPS:
+        if escaped is None or fault is None:
+            break
+        if recorder.ops - start > _MOST_OPS or attempt == _MOST_RUNS - 1:
+            cap = Doubt("cap", "the search for further errors in this call has reached its limit")
+            channel.emit(Unchecked(None, cap, span=fault.stack[0].span if fault.stack else None))
             break
         innermost = calls.trail(escaped)[0]
         failure = Failure(fault.clash, _operands(escaped, innermost.inputs), None)

@@ -61,7 +61,12 @@ UNAUDITED: dict[str, list[wrapping.Wrap]] = {
         ("_C._distributed_c10d.FileStore.__init__", files.write, "1:file_name"),
         ("_C._distributed_c10d.TCPStore.__init__", outside.connect, ""),
     ],
-    "cv2": [("imwrite", files.write, "0:filename"), ("VideoWriter", files.write, "0:filename")],
+    "sqlite3": [("connect", files.connect_to_database, "0:database")],
+    "cv2": [
+        ("imread", files.read, "0:filename"),
+        ("imwrite", files.write, "0:filename"),
+        ("VideoWriter", files.write, "0:filename"),
+    ],
     "h5py": [("File.__init__", files.open_by_mode, "1:name 2:mode")],
     "lmdb": [("open", files.write, "0:path")],
     "pyarrow": [("OSFile", files.open_by_mode, "0:path 1:mode"), ("output_stream", files.write, "0:source")],
@@ -69,4 +74,17 @@ UNAUDITED: dict[str, list[wrapping.Wrap]] = {
     "pyarrow.feather": [("write_feather", files.write, "1:dest")],
     "pyarrow.parquet": [("ParquetWriter.__init__", files.write, "1:where"), ("read_table", files.read, "0:source")],
     "safetensors": [("serialize_file", files.write, "1:filename"), ("safe_open", files.read, "0:filename")],
+    # Clients that connect in native code. Only Linux's kernel can be told to stop those that are not listed.
+    **{
+        module: [(name, outside.connect, "") for name in names.split()]
+        for module, names in {
+            "confluent_kafka": "Consumer Producer",
+            "grpc": "insecure_channel secure_channel server aio.insecure_channel aio.secure_channel",
+            "MySQLdb": "connect",
+            "psycopg": "connect Connection.connect",
+            "psycopg2": "connect",
+            "pyarrow.fs": "AzureFileSystem GcsFileSystem HadoopFileSystem S3FileSystem resolve_s3_region",
+            "zmq": "Socket.bind Socket.connect",
+        }.items()
+    },
 }

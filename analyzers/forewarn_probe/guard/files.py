@@ -11,7 +11,7 @@ from forewarn_probe.guard.refusal import refuse
 
 LARGEST_READ = 32 * 2**20
 
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _DEVICES = (os.devnull, "/dev/stdout", "/dev/stderr")
 
 _scratch = ""
@@ -29,7 +29,7 @@ def _name(file: Any) -> str | None:
     return os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else None
 
 
-def _resolve(name: str, folder: int | None = None, follow: bool = True) -> str:
+def resolve(name: str, folder: int | None = None, follow: bool = True) -> str:
     if folder is not None and folder >= 0:
         name = os.path.join(_path_of_descriptor(folder), name)
     head, tail = os.path.split(name)
@@ -46,13 +46,18 @@ def _path_of_descriptor(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
-def _within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     return os.path.normcase(path + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))
+
+
+def is_free(path: str) -> bool:
+    """Whether the path may be written as it is."""
+    return is_within(path, _scratch) or path in _DEVICES or is_within(path, "/dev") or is_within(path, "/proc")
 
 
 def change(verb: str, file: Any, folder: int | None = None, follow: bool = True) -> None:
     name = _name(file)
-    if name is not None and not _within(_resolve(name, folder, follow), _scratch):
+    if name is not None and not is_within(resolve(name, folder, follow), _scratch):
         refuse(f"{verb} `{name}`")
 
 
@@ -69,18 +74,18 @@ def read(file: Any, *_: Any) -> None:
         size = os.stat(name).st_size
     except (OSError, ValueError):
         return
-    if size > LARGEST_READ and not _is_installed(os.path.realpath(name)):
+    if size > LARGEST_READ and not is_installed(os.path.realpath(name)):
         amount = f"{size / 2**30:.1f} GB" if size >= 2**30 else f"{size / 2**20:.0f} MB"
         refuse(f"read `{name}` ({amount})")
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     in_a_package = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return in_a_package or any(_within(path, folder) for folder in [_scratch, *_interpreter_folders])
+    return in_a_package or any(is_within(path, folder) for folder in [_scratch, *_interpreter_folders])
 
 
 def open_by_flags(file: Any, _mode: Any, flags: int) -> None:
-    (write if flags & _WRITE_FLAGS else read)(file)
+    (write if flags & WRITE_FLAGS else read)(file)
 
 
 def open_by_mode(file: Any, mode: Any) -> None:
@@ -91,9 +96,16 @@ def map_file(file: Any, shared: Any) -> None:
     (write if shared else read)(file)
 
 
+def writes(rule: object, option: Any = None) -> bool:
+    """Whether a call that this rule judges, with this mode or flag, is one that writes."""
+    return bool(
+        option not in (None, "r", "rb") if rule is open_by_mode else option if rule is map_file else rule is not read
+    )
+
+
 def make_folder(path: Any, _mode: int, folder: int) -> None:
     # Making a folder that exists changes nothing, and must fail as it really would.
-    if not os.path.lexists(_resolve(os.fsdecode(path), folder, follow=False)):
+    if not os.path.lexists(resolve(os.fsdecode(path), folder, follow=False)):
         change("create the folder", path, folder)
 
 

@@ -30,4 +30,6 @@ def doubt_about(error: BaseException) -> Doubt | None:
         return error.doubt
     if os.strerror(errno.EACCES) in str(error):
         return Doubt("refused", "write a file")
+    if os.strerror(errno.ENETUNREACH) in str(error):
+        return Doubt("refused", "open a network connection")
     return None

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Protocol
+
+from forewarn_probe.guard import files, overlay
 
 
 class Rule(Protocol):
@@ -20,13 +24,13 @@ Wrap = tuple[str, Rule, str]
 
 
 def install(wraps: dict[str, list[Wrap]], judge: Callable[..., None]) -> None:
-    """Have `judge(rule, *arguments)` called before each of these callables."""
+    """Have `judge(rule, *arguments)` called before each of these callables. A path goes through the overlay first."""
 
     def patch(name: str) -> None:
         for dotted, rule, arguments in wraps[name]:
             # Not every version or platform has every function.
             with suppress(AttributeError, TypeError):
-                _wrap(sys.modules[name], dotted, functools.partial(judge, rule), arguments)
+                _wrap(sys.modules[name], dotted, rule, judge, arguments)
 
     class Loader(SourceFileLoader):
         def exec_module(self, module: ModuleType) -> None:
@@ -46,7 +50,7 @@ def install(wraps: dict[str, list[Wrap]], judge: Callable[..., None]) -> None:
     sys.meta_path.insert(0, Finder())
 
 
-def _wrap(module: ModuleType, dotted: str, check: Callable[..., None], arguments: str) -> None:
+def _wrap(module: ModuleType, dotted: str, rule: Rule, judge: Callable[..., None], arguments: str) -> None:
     *owners, name = dotted.split(".")
     owner = functools.reduce(getattr, owners, module)
     original = getattr(owner, name)
@@ -54,7 +58,15 @@ def _wrap(module: ModuleType, dotted: str, check: Callable[..., None], arguments
 
     @functools.wraps(original, updated=())
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        check(*(args[int(index)] if int(index) < len(args) else kwargs.get(keyword) for index, keyword in places))
+        given = [args[int(index)] if int(index) < len(args) else kwargs.get(keyword) for index, keyword in places]
+        if given and overlay.current and isinstance(given[0], (str, os.PathLike)) and not _is_address(given[0]):
+            given[0] = (overlay.divert if files.writes(rule, *given[1:]) else overlay.locate)(given[0])
+            index, keyword = int(places[0][0]), places[0][1]
+            if index < len(args):
+                args = (*args[:index], given[0], *args[index + 1 :])
+            else:
+                kwargs[keyword] = given[0]
+        judge(rule, *given)
         return original(*args, **kwargs)
 
     if isinstance(original, type):
@@ -63,6 +75,11 @@ def _wrap(module: ModuleType, dotted: str, check: Callable[..., None], arguments
         setattr(owner, name, staticmethod(guarded))
     else:
         setattr(owner, name, guarded)
+
+
+def _is_address(name: object) -> bool:
+    """As `:memory:` and `s3://bucket` are."""
+    return isinstance(name, str) and re.match(r"\w{2,}:|:|$", name) is not None
 
 
 def _stand_in(native: type, construct: Callable[..., Any]) -> type:

@@ -14,7 +14,7 @@ from torch import nn
 
 from forewarn_probe.infer import usage as usages
 from forewarn_probe.infer.usage import Usage
-from forewarn_probe.loader.texts import node_of
+from forewarn_probe.syntax import node_of
 
 WIDTH = 16
 """One width for all sizes, since a residual block works only where they are equal."""

@@ -10,25 +10,23 @@ from torch import Tensor, nn
 from forewarn_probe import doubts
 from forewarn_probe.engine import calls, faults, layers
 from forewarn_probe.infer.arguments import parameters_of
-from forewarn_probe.loader.scope import UNBOUND, Scope
 
 _ATTRIBUTES = ("example_input_array", "get_inputs", "example_inputs")
 
 
-def run(cls: type[nn.Module], scope: Scope, is_main: bool) -> None:
+def run(cls: type[nn.Module], variables: dict[str, Any], is_main: bool) -> None:
     """`is_main` says that the file's own `get_inputs()` is meant for this class."""
     with doubts.ledger():
         try:
-            if is_main and "get_inputs" in scope.bindings:
-                _call(_built(cls, scope), scope.look_up("get_inputs")())
+            if is_main and "get_inputs" in variables:
+                _call(_built(cls, variables), variables["get_inputs"]())
             elif any(name in _words_of(cls) for name in _ATTRIBUTES):
-                model = _built(cls, None)
+                model = _built(cls, {})
                 declared = next(
                     (each for name in _ATTRIBUTES if (each := getattr(model, name, None)) is not None), None
                 )
                 _call(model, declared() if inspect.ismethod(declared) else declared)
         except BaseException as error:
-            faults.forget_half_built(error)
             faults.settle(error)
 
 
@@ -40,9 +38,8 @@ def _words_of(cls: type) -> set[str]:
     }
 
 
-def _built(cls: type[nn.Module], scope: Scope | None) -> nn.Module | None:
-    maker = scope.look_up("get_init_inputs") if scope else UNBOUND
-    if maker is not UNBOUND:
+def _built(cls: type[nn.Module], variables: dict[str, Any]) -> nn.Module | None:
+    if (maker := variables.get("get_init_inputs")) is not None:
         given = list(maker())
         with_keywords = len(given) == 2 and isinstance(given[0], (list, tuple)) and isinstance(given[1], dict)
         return cls(*given[0], **given[1]) if with_keywords else cls(*given)

@@ -15,7 +15,7 @@ from forewarn_probe.engine import layers
 from forewarn_probe.engine.record import value_of
 from forewarn_probe.infer import usage as usages
 from forewarn_probe.infer.arguments import WIDTH
-from forewarn_probe.loader.texts import node_of
+from forewarn_probe.syntax import node_of
 
 BATCH = 2
 SIDE = 32

@@ -10,21 +10,21 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, faults, layers, recovery
+from forewarn_probe.engine import calls, evidence, faults, layers, recovery
+from forewarn_probe.engine.missing import Missing
 from forewarn_probe.infer.certainty import is_certain
 from forewarn_probe.infer.search import search
 from forewarn_probe.infer.settled import holds_for_any_guess
 from forewarn_probe.infer.trials import Subject, Trial
-from forewarn_probe.loader.scope import UNBOUND, Scope
 from forewarn_probe.protocol import Doubt, Fault, Ran, Unchecked
 from forewarn_probe.stand_ins import vision
 
 
-def check(cls: type[nn.Module], key: str, scope: Scope) -> None:
+def check(cls: type[nn.Module], key: str, variables: dict[str, Any]) -> None:
     if calls.is_abstract(cls) and not hasattr(cls, "training_step"):
         return channel.emit(Unchecked(key, Doubt("no-forward", "")))
     excuses = []
-    for subject in _subjects(cls, scope):
+    for subject in _subjects(cls, key, variables):
         subject.side = vision.sizes_seen[-1] if vision.sizes_seen else None
         best = search(subject)
         if best.error is None or is_certain(subject, best, list(subject.trials)):
@@ -54,25 +54,20 @@ def check_containers(path: str, settled: Container[str | None]) -> None:
                     channel.emit(Unchecked(None, doubt, span=layers.birth_of(model).frames[0][0].span()))
 
 
-def _subjects(cls: type[nn.Module], scope: Scope) -> Iterator[Subject]:
+def _subjects(cls: type[nn.Module], key: str, variables: dict[str, Any]) -> Iterator[Subject]:
     """What the project gives comes first: a model that it built, or some of the arguments."""
 
     def look_up(name: str) -> Any:
         if name == "*":
-            classes = [each for each in map(look_up, scope.timeline.now().names()) if isinstance(each, type)]
-            return [each for each in classes if dataclasses.is_dataclass(each)]
-        cell = scope.timeline.now().cell(name)
-        try:
-            with doubts.ledger():
-                value = scope.look_up(name) if cell is None or cell.origin().step.is_cheap() else None
-        except doubts.Unavailable:
-            return None
-        return None if value is UNBOUND else value
+            return [each for each in variables.values() if isinstance(each, type) and dataclasses.is_dataclass(each)]
+        return None if isinstance(value := variables.get(name), Missing) else value
 
     # A model on the meta device is waiting for its weights.
-    if built := [each for each in calls.state.instances if type(each) is cls and not _is_on_meta(each)]:
-        yield Subject(cls, built[0], {}, look_up)
-    if known := calls.state.arguments.get(cls):
+    if built := [
+        each for each in calls.state.instances if layers.user_classes.get(type(each)) == key and not _is_on_meta(each)
+    ]:
+        yield Subject(type(built[0]), built[0], {}, look_up)
+    if known := calls.state.arguments.get(key):
         yield Subject(cls, None, known, look_up)
     yield Subject(cls, None, {}, look_up)
 
@@ -83,8 +78,7 @@ def _is_on_meta(model: nn.Module) -> bool:
 
 def _is_trusted(built: nn.Module | None) -> bool:
     """If no input suits the model that the project builds, other arguments would only hide that."""
-    birth = layers.birth_of(built) if built is not None else None
-    return birth is not None and not birth.doubts
+    return built is not None and not layers.birth_of(built).doubts and not evidence.of_birth(built)
 
 
 def _report(subject: Subject, trial: Trial, key: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from forewarn_probe import places
+from forewarn_probe import syntax
 from forewarn_probe.protocol import Fault, Size
 
 
@@ -29,7 +29,7 @@ def _is_literal(size: Size) -> bool:
     span, at = layer.built[0].span, layer.signature.index(size.parameter)
     given = [
         argument
-        for node in ast.walk(places.tree_of(span.path))
+        for node in ast.walk(syntax.tree_of(span.path))
         if isinstance(node, ast.Call) and node.lineno == span.line and span.column in (None, node.col_offset)
         for argument in [*node.args[at : at + 1], *(each.value for each in node.keywords if each.arg == size.parameter)]
     ]

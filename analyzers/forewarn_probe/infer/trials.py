@@ -16,8 +16,8 @@ from forewarn_probe.engine.record import Value, failed_call, recorder
 from forewarn_probe.infer import arguments, inputs, usage
 from forewarn_probe.infer.arguments import CONFIG, Lookup, Slot
 from forewarn_probe.infer.inputs import Input
-from forewarn_probe.loader.texts import node_of
 from forewarn_probe.protocol import Doubt, Fault, Message
+from forewarn_probe.syntax import node_of
 
 # A guessed count can make a loop very long.
 _MOST_OPS_A_TRIAL = 30_000
@@ -145,7 +145,6 @@ class Subject:
     def attempt(self, guess: Guess) -> Trial:
         trial, start = Trial(guess), recorder.ops
         instances, examples = len(calls.state.instances), len(calls.state.examples)
-        calls.state.repeats.clear()
         recorder.limit = start + self.most_ops
         with channel.held() as trial.messages, doubts.ledger(), calls.examples_from("inferred"):
             called = None

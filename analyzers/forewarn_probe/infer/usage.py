@@ -10,8 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from forewarn_probe.loader.effects import dotted, last_name
-from forewarn_probe.loader.texts import parent_of
+from forewarn_probe.syntax import dotted, last_name, parent_of
 
 _SEQUENCE_METHODS = {"append", "insert", "extend", "pop", "index", "copy"}
 _TEXT_METHODS = {"lower", "upper", "startswith", "endswith", "format"}

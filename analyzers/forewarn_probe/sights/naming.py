@@ -15,8 +15,8 @@ from torch import Tensor
 from forewarn_probe import channel, doubts
 from forewarn_probe.engine import calls
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.loader.texts import node_of
 from forewarn_probe.sights.watching import Run
+from forewarn_probe.syntax import node_of
 
 _SPATIAL = {3: "L", 4: "HW", 5: "DHW"}
 
@@ -126,7 +126,6 @@ def _call_resized(run: Run, group: set[tuple[int, int]], size: int) -> Run | Non
 
     assert run.model is not None
     with channel.held() as messages, doubts.ledger(), suppress(Exception, SystemExit, doubts.Unavailable):
-        calls.state.repeats.clear()
         calls.run_module(run.model, resized(run.args), resized(run.kwargs))
     return next((each for each in messages if isinstance(each, Run) and each.model is run.model), None)
 

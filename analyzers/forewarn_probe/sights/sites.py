@@ -7,8 +7,8 @@ import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from forewarn_probe.places import tree_of
 from forewarn_probe.protocol import Span
+from forewarn_probe.syntax import tree_of
 
 SEE = "__forewarn_see__"
 _WATCHED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare)
@@ -30,15 +30,12 @@ class Sites:
         self._numbers: dict[Site, int] = {}
         self._roles: dict[Span, dict[type, str]] = {}
 
-    def watched(self, node: Any) -> Any:
-        """A copy of the statement or expression that reports its values."""
+    def watched(self, node: ast.stmt) -> list[ast.stmt]:
+        """Statements that do the same, and report their values."""
         if not self._roles:
             for each, role in _roles(tree_of(self.path)):
                 self._roles.setdefault(self._span(each), {})[type(each)] = role
-        rewritten = self._rewrite(copy.deepcopy(node))
-        if isinstance(node, ast.stmt):
-            rewritten = [ast.copy_location(ast.If(ast.Constant(True), rewritten, []), node)]
-        return ast.fix_missing_locations(rewritten[0])
+        return [ast.fix_missing_locations(each) for each in self._rewrite(node)]
 
     def _rewrite(self, node: Any) -> list[Any]:
         if not isinstance(node, ast.AST):

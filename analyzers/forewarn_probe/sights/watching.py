@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Optional
@@ -10,12 +9,12 @@ from typing import Any, NamedTuple, Optional
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls
+from forewarn_probe import channel
+from forewarn_probe.engine import calls, evidence
 from forewarn_probe.engine.record import running
-from forewarn_probe.loader.scope import overridden_builtins
-from forewarn_probe.loader.step import Step
+from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.places import receiver, user_frames
+from forewarn_probe.programs import compiling, namespaces
 from forewarn_probe.protocol import Message
 from forewarn_probe.sights.sites import SEE, Sites
 
@@ -74,14 +73,8 @@ class Watcher:
         self._run_module = calls.run_module
 
     def install(self) -> None:
-        run_code, evaluate = Step.run_code, Step.evaluate
-
-        def watched(step: Step, node: ast.AST) -> Any:
-            return self.sites.watched(node) if step.scope.path == self.sites.path else node
-
-        Step.run_code = lambda step, node, flags=0: run_code(step, watched(step, node), flags)  # type: ignore[method-assign, assignment]
-        Step.evaluate = lambda step, node: evaluate(step, watched(step, node))  # type: ignore[method-assign, assignment]
-        overridden_builtins[SEE] = self._see
+        compiling.rewrite = lambda path, node: self.sites.watched(node) if path == self.sites.path else [node]
+        namespaces.overrides[SEE] = self._see
         calls.run_module = self._call
 
     def _see(self, site: int, value: Any) -> Any:
@@ -134,7 +127,7 @@ class Watcher:
 
 
 def _is_guess() -> bool:
-    return calls.state.kind == "inferred" or bool(doubts.current())
+    return calls.state.kind == "inferred" or any(doubt.kind not in ABOUT_VALUES for doubt in evidence.here())
 
 
 def _items(value: Any, depth: int = 0) -> Items:

@@ -7,15 +7,16 @@ from forewarn_probe.stand_ins import (
     arguments,
     checkpoints,
     cluster,
-    configs,
     excuses,
     exports,
     hugging_face,
     kernels,
     lightning,
+    loaders,
     progress,
     submodules,
     tensorrt,
+    trackers,
     training,
     tvm,
     wrappers,
@@ -27,10 +28,9 @@ from forewarn_probe.stand_ins.vision import package as torchvision
 def install() -> None:
     """No library is imported here."""
     faults.excusers.append(excuses.explain)
-    configs.install()
     for part in (
-        arguments, checkpoints, cluster, hugging_face, kernels, lightning, progress, torchvision, training, wrappers,
-        tensorrt, tvm, xla, submodules,
+        arguments, checkpoints, cluster, hugging_face, kernels, lightning, loaders, progress, torchvision, trackers,
+        training, wrappers, tensorrt, tvm, xla, submodules,
     ):  # fmt: skip
         part.install()
     exports.install()

@@ -1,58 +1,67 @@
-"""argparse as if the script were run with no arguments, and without its exit."""
+"""argparse. Where nobody has said how a script is started, its required flags are unknown, and no cause to exit."""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import Any, NoReturn
 
-from forewarn_probe import doubts
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import stages
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import ATTRIBUTE
 from forewarn_probe.protocol import Doubt
 
 _parse_known = argparse.ArgumentParser.parse_known_args
 
-
-class _Arguments(argparse.Namespace):
-    """A required argument has no value, and reading it is where that matters."""
-
-    def __getattr__(self, name: str) -> Any:
-        action = _required.get(id(self), {}).get(name)
-        if action is None:
-            raise AttributeError(f"'Namespace' object has no attribute {name!r}")
-        doubt = Doubt("flag", (action.option_strings or [name])[-1])
-        if not action.choices:
-            raise doubts.Unavailable(doubt)
-        doubts.note(doubt)
-        return next(iter(action.choices))
-
-
-_required: dict[int, dict[str, argparse.Action]] = {}
-_kept: list[_Arguments] = []
+given: list[str] | None = None
+"""The running program's arguments."""
 
 
 def install() -> None:
     argparse.ArgumentParser.parse_known_args = _parse  # type: ignore[method-assign, assignment]
+    argparse.ArgumentParser.error = _error  # type: ignore[method-assign]
+
+
+def _error(self: argparse.ArgumentParser, message: str) -> NoReturn:
+    if given is None:
+        raise Unavailable(Doubt("arguments", message))
+    raise argparse.ArgumentError(None, message) from None
 
 
 def _parse(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
-    if args:
+    if args or given is not None:
         return _parse_known(parser, args, namespace)
-    actions = list(parser._actions)
-    for action in actions:
-        # The flags of a subcommand count too, with their defaults.
-        if isinstance(action, argparse._SubParsersAction):
-            actions += [inner for command in action.choices.values() for inner in command._actions]
-    arguments, required = _Arguments(), {}
-    for action in actions:
-        if action.required or isinstance(action, argparse._SubParsersAction):
-            required[action.dest] = action
-        elif argparse.SUPPRESS not in (action.dest, action.default) and action.dest not in vars(arguments):
-            converted = (
-                isinstance(action.default, str)
-                and callable(action.type)
-                and not isinstance(action.type, argparse.FileType)
-            )
-            setattr(arguments, action.dest, parser._get_value(action, action.default) if converted else action.default)
-    vars(arguments).update({**parser._defaults, **(vars(namespace) if namespace else {})})
-    _required[id(arguments)] = required
-    _kept.append(arguments)
-    return arguments, []
+    values: dict[str, Any] = {}
+    parsers = [parser]
+    for each in parsers:
+        for action in each._actions:
+            # The flags of a subcommand count too, with their defaults.
+            parsers += action.choices.values() if isinstance(action, argparse._SubParsersAction) else ()
+            if argparse.SUPPRESS not in (action.dest, action.default) and action.dest not in values:
+                values[action.dest] = _value(each, action)
+        values = {**each._defaults, **values, **parser._defaults}
+    namespace = argparse.Namespace() if namespace is None else namespace
+    for name, value in values.items():
+        if not hasattr(namespace, name):
+            setattr(namespace, name, value)
+    return namespace, []
+
+
+def _value(parser: argparse.ArgumentParser, action: argparse.Action) -> Any:
+    flag, default = (action.option_strings or [action.dest])[-1], action.default
+    if action.required or isinstance(action, argparse._SubParsersAction):
+        if not action.choices:
+            return Missing(Doubt("flag", flag))
+        choice = next(iter(action.choices))
+        trace.current.doubt_keys(Doubt("flag", flag), [(ATTRIBUTE, action.dest)])
+        stages.guess(f"`{choice}` for `{flag}`, which is required")
+        return [choice] if action.nargs in ("+", "*", 1) else choice
+    if (
+        default is None
+        or (type(default) in (str, bool, list) and not default)
+        or (type(default) is int and default <= 0)
+    ):
+        trace.current.doubt_keys(Doubt("default", flag), [(ATTRIBUTE, action.dest)])
+    converts = isinstance(default, str) and callable(action.type) and not isinstance(action.type, argparse.FileType)
+    return parser._get_value(action, default) if converts else default

@@ -10,7 +10,10 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from forewarn_probe import doubts
+from forewarn_probe.engine import stages
 from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import Doubt
 
 _LAUNCHER = {
     **dict.fromkeys(["RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "SLURM_PROCID", "SLURM_LOCALID"], "0"),
@@ -26,10 +29,13 @@ class _Environment(os._Environ):  # type: ignore[type-arg]
             return super().__getitem__(key)
         except KeyError:
             if key in _LAUNCHER and _user_is_asking():
+                stages.guess("a world of one rank")
                 return _LAUNCHER[key]
             raise
 
     def get(self, key: str, default: Any = None) -> Any:
+        if default is None and key not in _LAUNCHER and key not in self and _user_is_asking():
+            doubts.note(Doubt("default", key))
         return super().get(
             key, _LAUNCHER[key] if default is None and key in _LAUNCHER and _user_is_asking() else default
         )
@@ -55,6 +61,7 @@ def install() -> None:
         if not c10d.is_initialized():
             from torch.testing._internal.distributed.fake_pg import FakeStore  # It registers the backend.
 
+            stages.guess("a world of one rank")
             start("fake", rank=0, world_size=1, store=FakeStore())
         return default_group()
 

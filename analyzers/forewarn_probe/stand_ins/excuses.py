@@ -7,11 +7,26 @@ import re
 import traceback
 from types import FrameType
 
+import torch
+
+from forewarn_probe.engine import calls, faults, layers, wishes
+from forewarn_probe.engine.cuda.runtime import Event, Properties, Stream
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow import trace
 from forewarn_probe.places import is_user_file, last_link
 from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins.exports import Exported
+from forewarn_probe.stand_ins.progress import Bar
+from forewarn_probe.stand_ins.trackers import Inert
 from forewarn_probe.stand_ins.vision.pictures import Picture
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
+from forewarn_probe.stand_ins.wrappers import FullyShardedDataParallel
 
+_STAND_INS = (Bar, Event, Exported, Inert, Properties, Stream, FullyShardedDataParallel)
+_EXPORT_TOOLS = ("torch.jit", "torch.export", "torch.onnx", "torch._inductor", "torch.utils.mobile", "onnx")
+_ABSENT = re.compile(
+    r"(?i)no such file|NO_SUCHFILE|file.* (does not|doesn't) exist|(can't|cannot|unable to|failed to) open"
+)
 _KERNELS = {
     "apex", "bitsandbytes", "causal_conv1d", "cupy", "deepspeed", "flash_attn", "liger_kernel", "mamba_ssm",
     "transformer_engine", "triton", "xformers",
@@ -23,10 +38,16 @@ def explain(error: BaseException) -> tuple[str, str] | None:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     text = str(error)
     if UnreadCheckpoint.__name__ in text:
-        return "checkpoint", "a checkpoint"
+        return "checkpoint", UnreadCheckpoint.latest
+    if re.search(rf"(['.(]|got ){Missing.__name__}\b(?! \w)", text):
+        return "left-out", ""
+    if "num_samples should be a positive" in text:
+        return ("absent", absent) if (absent := trace.current.last_absence()) else ("empty", "")
     if Picture.__name__ in text and isinstance(error, TypeError):
         return "import", "torchvision"
-    if "is not attached to a `Trainer`" in text:
+    if member := _lacking_member(error):
+        return "member", member
+    if "is not attached to a `Trainer`" in text and calls.state.kind != "call-site":
         return "training", ""
     if not frames:
         return None
@@ -35,9 +56,32 @@ def explain(error: BaseException) -> tuple[str, str] | None:
     modules = [str(frame.f_globals.get("__name__")) for frame in frames[last + 1 :]]
     if any(module.partition(".")[0] in _KERNELS for module in modules):
         return "kernel", ""
+    if any(frame.f_code.co_name == "<module>" and frame.f_code.co_filename[0] != "<" for frame in frames[last + 1 :]):
+        return "failed", ""  # A library cannot be imported here.
+    if wishes.made and calls.state.program.mode and _is_about_an_export(error, modules):
+        return "export", ""
+    if _ABSENT.search(text) and modules and not modules[-1].startswith(("forewarn_probe", "torch.nn")):
+        return "failed", ""  # Native code has errors of its own for a file, and does not see the overlay.
     if modules and modules[0].startswith("torch.distributed."):
         return "hardware", ""
     return None if modules else _explain_own(error, frames[-1])
+
+
+def _lacking_member(error: BaseException) -> str | None:
+    """A stand-in has less than the real thing."""
+    if isinstance(error, (AttributeError, TypeError, ValueError)):
+        found = re.findall(r"'(\w+)'|\b(\w+)(?:\.\w+)?\(\)|(?:not|got|type) (\w+)", str(error))
+        ours = {cls.__name__ for cls in _STAND_INS} - {cls.__name__ for cls in layers.user_classes}
+        return faults.summary(error) if ours.intersection(word for words in found for word in words) else None
+    return None
+
+
+def _is_about_an_export(error: BaseException, modules: list[str]) -> bool:
+    """The code has taken the model itself for the result of scripting or exporting it, or looked for that file."""
+    name = re.search(r"has no attribute '(\w+)'", str(error)) if isinstance(error, AttributeError) else None
+    is_scripted = any(wish.target == "jit-script" for wish in wishes.made)
+    lacks_member = bool(name and is_scripted and hasattr(vars(torch.jit)["RecursiveScriptModule"], name[1]))
+    return lacks_member or any(module.startswith(_EXPORT_TOOLS) for module in modules[:2])
 
 
 def _explain_own(error: BaseException, frame: FrameType) -> tuple[str, str] | None:

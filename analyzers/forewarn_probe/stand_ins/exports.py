@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,10 +18,12 @@ from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.weights import prefixes
 
-RUNS_WHOLE = "_forewarn_whole"
-"""Marks a compiled function. Run in slices, it would give its target no example."""
-NEEDLESS = {"f", "verbose", "artifacts_dir", "col_names", "device"}
-"""Arguments that do not bear on the verdict."""
+_TARGETS = {
+    "torch.onnx.export": None,
+    "torch.jit.trace": "jit-trace",
+    "torch.export.export": "export",
+    "torch_tensorrt.compile": "tensorrt",
+}
 _BACKENDS = {"tensorrt": "tensorrt", "torch_tensorrt": "tensorrt", "openxla": "xla"}
 
 
@@ -44,6 +47,8 @@ class Exported:
     def __getattr__(self, name: str) -> Any:
         if name in ("module", "eval"):
             return lambda *_, **__: self
+        if name.startswith("__"):
+            raise AttributeError(name)
         raise Unavailable(Doubt("export", name))
 
 
@@ -68,15 +73,22 @@ def _run(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wish: wishes
     return result
 
 
-def wish_only(function: str, model: Any, options: wishes.Options, call: Frame) -> None:
-    targets = {
-        "torch.onnx.export": _onnx_target(options),
-        "torch.jit.trace": "jit-trace",
-        "torch.export.export": "export",
-        "torch_tensorrt.compile": "tensorrt",
-    }
-    if function in targets and all(wish.subject is not model or wish.example is None for wish in wishes.made):
-        wishes.made.append(wishes.Wish(model, targets[function], options, call))
+def names_a_target(function: Any) -> bool:
+    return _name_of(function) in _TARGETS
+
+
+def _name_of(function: Any) -> str:
+    known = (name for name, each in EXAMPLE_CALLS.items() if each is function)
+    return next(
+        known,
+        vars(function)["stands_for"] if isinstance(function, FunctionType) and "stands_for" in vars(function) else "",
+    )
+
+
+def wish_only(function: Any, model: Any, options: wishes.Options, call: Frame) -> None:
+    target = _TARGETS[_name_of(function)] or _onnx_target(options)
+    if all(wish.subject is not model or wish.example is None for wish in wishes.made):
+        wishes.made.append(wishes.Wish(model, target, options, call))
 
 
 def _onnx_target(options: wishes.Options) -> str:
@@ -127,7 +139,6 @@ def _compile(model: Any = None, **options: Any) -> Any:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs) if wish.example else _run(model, args, kwargs, wish)
 
-    vars(compiled)[RUNS_WHOLE] = True
     return compiled
 
 

@@ -1,146 +1,100 @@
-"""Lightning's Trainer runs one step on one batch. The modules are the real ones."""
+"""Lightning runs its own loops, on one CPU device, for two short epochs. Its loggers do nothing."""
 
 from __future__ import annotations
 
-import dis
+import functools
 import inspect
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
-from typing import Any, NoReturn
+import os
+import sys
+from typing import Any
 
-import torch
-
-from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe import doubts
+from forewarn_probe.engine import calls, layers, stages
+from forewarn_probe.engine.missing import Missing
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins import precision
+from forewarn_probe.stand_ins import loaders
 from forewarn_probe.stand_ins.hooks import nothing, when_imported
+from forewarn_probe.stand_ins.trackers import Inert
 
-PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-
-_STATE = {
-    "current_epoch": 0, "global_step": 0, "global_rank": 0, "local_rank": 0, "node_rank": 0, "world_size": 1,
-    "num_devices": 1, "num_nodes": 1, "is_global_zero": True, "training": True, "sanity_checking": False,
-}  # fmt: skip
-# These run before the first step, and may prepare what it needs.
-_SKIPPED_HOOKS = (
-    "configure_optimizers", "on_fit_start", "on_train_start", "on_train_epoch_start", "on_train_batch_start",
-    "prepare_data",
-)  # fmt: skip
-_DTYPES = {"16": torch.float16, "bf16": torch.bfloat16, "64": torch.float64}
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_EPOCHS = 2
+_ONE_DEVICE = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "sync_batchnorm": False}
+# What a real run does now and then is done in each of these few turns.
+_AT_ONCE = {"check_val_every_n_epoch": 1, "val_check_interval": None, "log_every_n_steps": 1}
+_QUIET = {"enable_progress_bar": False, "profiler": None, "plugins": None, "min_epochs": None, "min_steps": None}
+_LIMITS = ("limit_train_batches", "limit_val_batches", "limit_test_batches", "limit_predict_batches")
+# They draw, or ask the hardware.
+_NEEDLESS = ("ProgressBar", "DeviceStatsMonitor", "RichModelSummary", "ThroughputMonitor", "Timer")
 
 
 def install() -> None:
-    for package in PACKAGES:
-        when_imported(f"{package}.trainer.trainer", lambda module: _change_trainer(module.Trainer))
-        when_imported(f"{package}.core.module", lambda module: _change_module(module.LightningModule))
+    for package in _PACKAGES:
+        when_imported(f"{package}.trainer.trainer", functools.partial(_change_trainer, package))
+        when_imported(f"{package}.loggers", _change_loggers)
 
 
-def _change_trainer(trainer: Any) -> None:
-    trainer.__init__, trainer.__getattr__, trainer.fit = _set_up, _ask, _fit
-    trainer.optimizers = property(lambda self: self._optimizers)
-    for name, value in _STATE.items():
-        setattr(trainer, name, value)
-    trainer.validate = trainer.test = trainer.predict = trainer.save_checkpoint = _stop
+def _change_loggers(loggers: Any) -> None:
+    class Silent(loggers.Logger):  # type: ignore[misc]
+        name, version, experiment = "logs", 0, Inert()
+        save_dir = log_dir = os.curdir
+        log_metrics = log_hyperparams = nothing
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__()
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.experiment, name)
+
+    loggers.Silent = Silent
+    for name in [name for name in vars(loggers) if name.endswith("Logger") and name not in ("Logger", "CSVLogger")]:
+        stand_in = type(name, (Silent,), {})
+        setattr(sys.modules[getattr(loggers, name).__module__], name, stand_in)
+        setattr(loggers, name, stand_in)
 
 
-def _change_module(module: Any) -> None:
-    module.log = module.log_dict = module.print = nothing
-    module.load_from_checkpoint = classmethod(_load_from_checkpoint)
-    module.optimizers, module.manual_backward, module.clip_gradients = _optimizers, _backward, nothing
+def _change_trainer(package: str, module: Any) -> None:
+    trainer, set_up = module.Trainer, module.Trainer.__init__
+    callbacks = sys.modules[f"{package}.callbacks"]
+
+    class Watcher(callbacks.Callback):  # type: ignore[misc, name-defined]
+        def on_train_epoch_end(self, trainer: Any, _: Any) -> None:
+            if trainer.current_epoch + 1 == _EPOCHS != trainer.max_epochs:
+                trainer.should_stop = True
+                loaders.note_library_cut()
+
+        def on_train_batch_end(self, _: Any, model: Any, outputs: Any, batch: Any, *__: Any) -> None:
+            # A `forward` of the user's counts as checked only when it is called.
+            if not any("forward" in vars(cls) for cls in type(model).__mro__ if cls in layers.user_classes):
+                calls.report_ran(model, calls.types_of(batch), calls.types_of(outputs))
+
+    @functools.wraps(set_up)
+    def on_this_machine(self: Any, **given: Any) -> None:
+        inspect.signature(set_up).bind(self, **given)
+        options = {name: value for name, value in given.items() if not isinstance(value, Missing)}
+        if options.get("devices") not in (None, 1, "1", "auto") or options.get("num_nodes", 1) != 1:
+            stages.guess("a world of one rank")
+        own = options.get("callbacks") or []
+        kept = [
+            each
+            for each in (own if isinstance(own, list) else [own])
+            if not isinstance(each, Missing) and not any(cls.__name__ in _NEEDLESS for cls in type(each).__mro__)
+        ]
+        # With a count, the last batch that a loader gives here is the end of the epoch.
+        limits = {name: _limit(options.get(name)) for name in _LIMITS}
+        if options.get("logger") in (None, True) or any(
+            isinstance(each, Missing) for each in _listed(options["logger"])
+        ):
+            options["logger"] = sys.modules[f"{package}.loggers"].Silent()
+        if str(options.get("precision")).startswith("transformer-engine"):
+            raise doubts.Unavailable(Doubt("kernel", "Transformer Engine"))
+        set_up(self, **{**options, **_ONE_DEVICE, **_AT_ONCE, **_QUIET, **limits, "callbacks": [*kept, Watcher()]})
+
+    trainer.__init__ = on_this_machine
 
 
-def _optimizers(self: Any, use_pl_optimizer: bool = True) -> Any:
-    """The real ones, which `toggle_optimizer` reads, but they take no step."""
-    trainer = self.trainer
-    if "_optimizers" not in vars(trainer):
-        found: list[Any] = leaves(self.configure_optimizers(), torch.optim.Optimizer) or _stop()
-        for optimizer in found:
-            optimizer.step = _no_step
-        trainer._optimizers = found
-    return trainer._optimizers if len(trainer._optimizers) > 1 else trainer._optimizers[0]
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
-def _no_step(closure: Any = None, **_: Any) -> Any:
-    return closure() if closure else None
-
-
-def _backward(self: Any, loss: Any, *args: Any, **kwargs: Any) -> None:
-    with suppress(doubts.Unavailable):
-        loss.backward(*args, **kwargs)
-
-
-def _load_from_checkpoint(cls: type, checkpoint_path: Any, *args: Any, **kwargs: Any) -> NoReturn:
-    raise doubts.Unavailable(Doubt("checkpoint", str(checkpoint_path)))
-
-
-def _set_up(self: Any, **options: Any) -> None:
-    self._precision = str(options.get("precision"))
-
-
-def _ask(self: Any, name: str) -> Any:
-    """The real properties come here too, since what they read was never set."""
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return _stop()
-
-
-def _stop(*args: Any, **kwargs: Any) -> NoReturn:
-    raise doubts.Unavailable(Doubt("training", ""))
-
-
-def _fit(
-    self: Any, model: Any, train_dataloaders: Any = None, val_dataloaders: Any = None, datamodule: Any = None, **_: Any
-) -> None:
-    if hasattr(train_dataloaders, "train_dataloader"):
-        train_dataloaders, datamodule = None, train_dataloaders
-    model._trainer, self.datamodule = self, datamodule
-    if datamodule is not None:
-        datamodule.trainer = self
-        datamodule.setup(stage="fit")
-    model.setup(stage="fit")
-    getattr(model, "configure_model", nothing)()
-    source = model if datamodule is None else datamodule
-    batch = _first_batch(source.train_dataloader() if train_dataloaders is None else train_dataloaders)
-    for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
-        batch = getattr(source if _overrides(source, hook) else model, hook)(batch, 0)
-
-    width, _dash, style = self._precision.partition("-")
-    dtype = _DTYPES.get(width)
-    mixed = dtype is not None and width != "64" and style != "true"
-    if dtype is not None and not mixed:
-        model, batch = model.to(dtype), precision.cast(batch, dtype)
-    key = layers.model_key(model)
-    try:
-        with channel.working(key) if key else nullcontext(), torch.autocast("cuda", dtype) if mixed else nullcontext():
-            takes_index = len(inspect.signature(model.training_step).parameters) > 1
-            loss = model.training_step(*(batch, 0)[: 1 + takes_index])
-    except (AttributeError, TypeError):
-        if any(_overrides(model, hook) for hook in _SKIPPED_HOOKS if _sets_attributes(getattr(model, hook))):
-            doubts.note(Doubt("left-out", ""))
-        raise
-    # A `forward` of the user's counts as checked only when it is called.
-    if not _overrides(model, "forward"):
-        calls.report_ran(model, calls.types_of(batch), calls.types_of(loss))
-    loss = loss.get("loss") if isinstance(loss, Mapping) else loss
-    if isinstance(loss, torch.Tensor) and model.automatic_optimization and not _overrides(model, "backward"):
-        _backward(model, loss)
-
-
-def _overrides(owner: object, name: str) -> bool:
-    return any(name in vars(cls) for cls in type(owner).__mro__ if cls in layers.user_classes)
-
-
-def _sets_attributes(hook: Any) -> bool:
-    return any(each.opname == "STORE_ATTR" for each in dis.get_instructions(inspect.unwrap(hook)))
-
-
-def _first_batch(loaders: Any) -> Any:
-    if isinstance(loaders, Mapping):
-        return {name: _first_batch(each) for name, each in loaders.items()}
-    if isinstance(loaders, (list, tuple)):
-        return [_first_batch(each) for each in loaders]
-    for batch in loaders:
-        return batch
-    return _stop()
+def _limit(given: Any) -> int:
+    return 0 if given == 0 else min(given, loaders.FOR_A_LIBRARY) if type(given) is int else loaders.FOR_A_LIBRARY

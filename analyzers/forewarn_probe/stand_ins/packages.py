@@ -5,14 +5,18 @@ from __future__ import annotations
 import builtins
 import dis
 import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from forewarn_probe.places import is_user_file
 
 _facades: dict[str, Facade] = {}
+inert: dict[str, Any] = {}
+"""What takes the place of each package that does nothing, with all that is in it."""
+
 missing: dict[str, str] = {}
 """The package that could not be imported, by each name that the import was to bind."""
 
@@ -35,7 +39,10 @@ def real(package: str, name: str) -> Any:
     except Exception as error:
         # This may be in the middle of a model's constructor, which is not to blame for a broken installation.
         raise ImportError(f"`{package}` cannot be imported: {error}") from None
-    return getattr(module, name) if hasattr(module, name) else importlib.import_module(f"{package}.{name}")
+    is_submodule = not hasattr(module, name) and hasattr(module, "__path__")
+    if is_submodule and importlib.util.find_spec(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
+    return getattr(module, name)
 
 
 def replace(name: str, value: Any) -> None:
@@ -52,35 +59,54 @@ def facade(name: str) -> Facade:
     return _facades[name]
 
 
-def replaced(package: str) -> Mapping[str, Any]:
-    """The names in a package that have stand-ins."""
-    return vars(_facades[package]) if package in _facades and not _is_the_users(package.partition(".")[0]) else {}
-
-
 def patch(name: str, stand_in: Callable[..., Any]) -> None:
-    """Replace a function of torch's, for calls that come from the user's files."""
+    """Replace a function of torch's or Python's, for calls that come from the user's files."""
     package, _, attribute = name.rpartition(".")
     module = importlib.import_module(package)
     if (real := getattr(module, attribute, None)) is None:
         return  # A name that this torch lacks is still an error.
 
     def choose(*args: Any, **kwargs: Any) -> Any:
-        return (stand_in if is_user_file(sys._getframe(1).f_code.co_filename) else real)(*args, **kwargs)
+        if is_user_file(sys._getframe(1).f_code.co_filename):
+            return stand_in(*args, **kwargs)
+        if name == "torch.jit.script":  # It finds a class's names in its caller's frame.
+            kwargs["_frames_up"] = kwargs.get("_frames_up", 0) + 1
+        return real(*args, **kwargs)
 
+    vars(choose)["stands_for"] = name
     setattr(module, attribute, choose)
 
 
-def import_for_user(
-    name: str, variables: Mapping[str, Any] | None = None, _: Any = None, fromlist: Sequence[str] = (), level: int = 0
-) -> ModuleType:
+def is_inert(name: str) -> Any:
+    """The stand-in for a module of a package that does nothing, or None."""
+    top = name.partition(".")[0]
+    found = next((each for package, each in inert.items() if f"{name}.".startswith(f"{package}.")), None)
+    return None if found is None or _is_the_users(top) else found
+
+
+def import_for_user(name: str, variables: Mapping[str, Any] | None, fromlist: Sequence[str], level: int) -> Any:
+    if not level and not isinstance(fromlist, list):
+        if (stand_in := is_inert(name)) is not None:
+            is_inside = not fromlist and name.partition(".")[0] not in inert
+            if not is_inside:
+                return _starred(name, stand_in) if fromlist == ("*",) else stand_in
+            return sys.modules["torch"] if name.startswith("torch.") else SimpleNamespace(display=stand_in)
+        if fromlist and (stand_in := is_inert(f"{name}.{fromlist[0]}")) is not None:
+            return SimpleNamespace(**{fromlist[0]: stand_in})
     try:
         return _import(name, variables, fromlist, level)
     except ImportError:
-        frame = sys._getframe(1)
+        frame = sys._getframe(2)
         later = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
         bound = [each.argval for each in later if each.opname.startswith("STORE_")][: len(fromlist or ()) or 1]
         missing.update(dict.fromkeys(bound if name else (), name))
         raise
+
+
+def _starred(name: str, stand_in: Any) -> Facade:
+    module = Facade(name)
+    vars(module)["__supply__"] = lambda member: stand_in
+    return module
 
 
 def _import(name: str, variables: Mapping[str, Any] | None, fromlist: Sequence[str], level: int) -> ModuleType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from forewarn_probe.stand_ins import packages
@@ -19,8 +18,8 @@ class Bar:
         self.iterable, self.desc, self.disable = iterable, desc, options.get("disable", False)
         self.total = len(iterable) if total is None and _has_length(iterable) else total
 
-    def __iter__(self) -> Iterator[Any]:
-        yield from self.iterable
+    def __iter__(self) -> Any:
+        return iter(self.iterable)
 
     def __len__(self) -> int:
         return len(self.iterable) if self.total is None else int(self.total)

@@ -1,6 +1,6 @@
 """Gives the user's code a submodule of torch that it reads without importing it.
 
-Whether one has been loaded depends on what earlier checks needed, and on imports that a slice leaves out.
+Whether one has been loaded depends on what earlier checks needed, and on imports that have been put off.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ import importlib
 import importlib.util
 import sys
 from types import ModuleType
+from typing import Any
 
 from forewarn_probe.places import is_user_file
+from forewarn_probe.stand_ins import packages
 
 
 def install() -> None:
@@ -20,7 +22,9 @@ def install() -> None:
             vars(module).setdefault("__getattr__", functools.partial(_submodule, name))
 
 
-def _submodule(package: str, name: str) -> ModuleType:
+def _submodule(package: str, name: str) -> Any:
+    if is_user_file(sys._getframe(1).f_code.co_filename) and (inert := packages.is_inert(f"{package}.{name}")):
+        return inert
     if is_user_file(sys._getframe(1).f_code.co_filename) and importlib.util.find_spec(f"{package}.{name}"):
         return importlib.import_module(f"{package}.{name}")
     raise AttributeError(f"module {package!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.text import Text
 
-from forewarn.api import run
+from forewarn.api import Result, run
 from forewarn.errors import ForewarnError
 from forewarn.mending import Mending
 from forewarn.project.cells import Cells
@@ -55,15 +55,19 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
         return int(bool(mending.after)) or status_of(result.report, options.strict)
     if lines := list(account(mending)):
         show(lines, stderr=options.format != "text")
-    if options.format == "json":
+    print_report(result, options.format, offer_fix=not options.fix)
+    return status_of(result.report, options.strict)
+
+
+def print_report(result: Result, form: str, offer_fix: bool) -> None:
+    if form == "json":
         print(json.dumps(as_json(result.by_cell()), indent=2))
-    elif options.format == "sarif":
+    elif form == "sarif":
         print(json.dumps(sarif(result.report, Cells(result.texts)), indent=2))
-    elif options.format == "github":
+    elif form == "github":
         print(*annotations(result.report, Cells(result.texts)), sep="\n")
     else:
-        show(render(result.report, result.texts, result.summaries, offer_fix=not options.fix))
-    return status_of(result.report, options.strict)
+        show(render(result.report, result.texts, result.summaries, offer_fix))
 
 
 def as_json(report: Report) -> dict[str, object]:
@@ -86,6 +90,7 @@ def _has_faults(report: Report) -> bool:
 def _has_gaps(report: Report) -> bool:
     return any(
         any(model.status != "checked" for model in file.models)
+        or any(run.status == "stopped" or run.guesses for run in file.runs)
         or any(found.code == "not-checked" for found in file.diagnostics)
         for file in report.files
     )

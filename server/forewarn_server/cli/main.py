@@ -65,7 +65,7 @@ def _dispatch(options: argparse.Namespace) -> int:
     # A cancelled CI job then closes its probes, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return {"check": _check, "shapes": _shapes, "explain": _explain}[options.command](options)
+        return {"check": _check, "run": _run, "shapes": _shapes, "explain": _explain}[options.command](options)
     except ForewarnError as error:
         return _fail(str(error))
 
@@ -77,6 +77,19 @@ def _check(options: argparse.Namespace) -> int:
         from forewarn_server.cli.check import check
 
         return check(options, probes)
+
+
+def _run(options: argparse.Namespace) -> int:
+    from forewarn.head_start import early_pool
+
+    # argparse leaves this one in.
+    del options.command_line[: options.command_line[:1] == ["--"]]
+    if not options.command_line:
+        return _fail("the following arguments are required: SCRIPT (see `forewarn run --help`)")
+    with early_pool(options.command_line, options.python, 1) as probes:
+        from forewarn_server.cli.run import run
+
+        return run(options, probes)
 
 
 def _shapes(options: argparse.Namespace) -> int:
@@ -114,16 +127,32 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--opset", type=int, metavar="N", help="the ONNX opset")
     check.add_argument("--provider", metavar="cpu|cuda", help="the ONNX Runtime provider")
-    check.add_argument(
-        "--format",
-        choices=["text", "json", "sarif", "github"],
-        default="text",
-        help="the report's form (default: text)",
-    )
     check.add_argument("--jobs", type=int, metavar="N", help="files to check at once (default: one a core, up to 4)")
     check.add_argument("--fix", action="store_true", help="apply the safe fixes, and report what is left")
     check.add_argument("--diff", action="store_true", help="print what --fix would change, and write nothing")
     check.add_argument("--force-exclude", action="store_true", help="apply `exclude` to files that are named too")
+    run = commands.add_parser(
+        "run",
+        help="check a whole run of a script, with its own arguments",
+        description="Run a script to its end without weights, with long loops cut and nothing written to disk.",
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
+        epilog=check.epilog,
+        allow_abbrev=False,
+    )
+    run.add_argument(
+        "-m", dest="module", action="store_true", help="take SCRIPT as a module's name, as `python -m` does"
+    )
+    run.add_argument(
+        "command_line", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS", help="all that follows SCRIPT is its own"
+    )
+    for command in (check, run):
+        command.add_argument(
+            "--format",
+            choices=["text", "json", "sarif", "github"],
+            default="text",
+            help="the report's form (default: text)",
+        )
+
     shapes = commands.add_parser(
         "shapes",
         help="list the layers of a file's models, with their shapes",
@@ -132,7 +161,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     shapes.add_argument("file", metavar="FILE", help="a Python file or a notebook")
-    for command in (check, shapes):
+    for command in (check, run, shapes):
         command.add_argument("--python", metavar="EXE", help="the interpreter that has your torch")
         command.add_argument("--strict", action="store_true", help="exit with 1 if anything was not checked")
     explain = commands.add_parser("explain", help="print a rule's page", description="Print a rule's page.")

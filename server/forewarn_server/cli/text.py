@@ -8,6 +8,7 @@ from rich.text import Text
 
 from forewarn.api import shorten_path
 from forewarn.fixes.editing import safe_fixes
+from forewarn.ide import tally
 from forewarn.outcome import Summary
 from forewarn.project.cells import Cells
 from forewarn.project.source import split_lines
@@ -39,6 +40,9 @@ def render(
             yield Text(f"{place}: {printable(heading.headline or '')}{':' if listed else '.'}", "bold")
             yield Text()
         yield from _section(listed, cells)
+    for file in report.files:
+        for guess in dict.fromkeys(guess for run in file.runs for guess in run.guesses):
+            yield Text(f"{printable(file.path)}: the run guessed {printable(guess)}.")
     if offer_fix and (safe := len(safe_fixes(found for file in report.files for found in file.diagnostics))):
         yield Text(f"`--fix` would apply {safe} safe {'fix' if safe == 1 else 'fixes'}.")
     yield summary(report)
@@ -134,20 +138,14 @@ def line_name(cell: int | None, line: int) -> str:
 
 def summary(report: Report) -> Text:
     severities = Counter(found.severity for file in report.files for found in file.diagnostics)
-    statuses = Counter(model.status for file in report.files for model in file.models)
     findings = ", ".join(_count(severities[kind], noun) for kind, noun in _NOUNS.items() if severities[kind])
-    in_part = f" ({statuses['partial']} of them checked in part)" if statuses["partial"] else ""
     # Nobody knows how many models such a file has.
     unread = sum(
-        not file.models and any(found.code == "not-checked" for found in file.diagnostics) for file in report.files
+        not (file.models or file.runs) and any(found.code == "not-checked" for found in file.diagnostics)
+        for file in report.files
     )
     files = _count(len(report.files), "file") + (f" ({unread} not checked)" if unread else "")
-    return Text(
-        f"{findings or 'No findings'} in {files}. "
-        f"{_count(statuses['checked'], 'model')} checked, "
-        f"{statuses['partial'] + statuses['skipped']} not checked{in_part}.",
-        "bold",
-    )
+    return Text(". ".join([f"{findings or 'No findings'} in {files}", *tally.sentences(report.files)]) + ".", "bold")
 
 
 def _count(number: int, noun: str) -> str:

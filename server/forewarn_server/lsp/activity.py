@@ -8,8 +8,8 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from forewarn.ide import tally
 from forewarn.outcome import Outcome
-from forewarn.rules.common.wording import count
 from forewarn_server.lsp.documents import Document
 
 STATUS = "forewarn/status"
@@ -72,6 +72,5 @@ class Activity:
 
 
 def _tally(outcome: Outcome) -> str:
-    models = outcome.files[0].models
-    checked = sum(model.status == "checked" for model in models)
-    return f"{count(checked, 'models')} checked, {len(models) - checked} not checked" if models else "No model here"
+    file = outcome.files[0]
+    return ". ".join(tally.sentences([file])) if file.models or file.runs else "No model here"

@@ -182,7 +182,7 @@ class Checker:
     def _deliver(self, check: _Check, outcome: Outcome) -> None:
         if check.cancel.is_set():
             return
-        check.reads = {check.path, *outcome.texts}
+        check.reads = {check.path, *outcome.texts, *outcome.opened}
         if check.saved & check.reads:
             self.start(check.path)
         elif check.edited & check.reads:

@@ -21,7 +21,8 @@ from forewarn_server.lsp.findings import Findings
 from forewarn_server.lsp.options import concerns_us, is_on, read_options
 from forewarn_server.lsp.sync import NOTEBOOKS, Sync
 
-_WATCHED = "**/*.{py,ipynb,yaml,yml,json,toml}"
+# A run may read a file of any kind.
+_WATCHED = "**/*"
 _CHOOSE_TARGETS = "forewarn.chooseTargets"
 
 

@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, edges, layers, sizes
+from forewarn_probe import channel
+from forewarn_probe.engine import calls, edges, evidence, layers, sizes
 from forewarn_probe.engine.cuda import audience, demands, moves, origins, placement, reading
 from forewarn_probe.engine.cuda.demands import Refusal
 from forewarn_probe.engine.cuda.origins import Origin
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import LAZY, Value, ancestors, recorder, running, value_of
+from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.places import Place, receiver, user_frames
 from forewarn_probe.protocol import Clash, Fault, Layer, Message
 
@@ -97,16 +98,13 @@ def _keep_on_gpu(result: Any, tensors: list[Tensor]) -> None:
 
 def _consider(refusal: Refusal, name: str, tensors: list[Tensor]) -> None:
     frames = list(user_frames())
-    # The frames beyond a statement that the loader runs belong to whichever other statement needed it.
-    end = next((at + 1 for at, frame in enumerate(frames) if frame.f_code.co_name == "<module>"), len(frames))
-    frames = frames[:end]
     stack = [Place.of(frame) for frame in frames]
     past = ancestors([value_of(each) for each in refusal.on_gpu])
     model = _moved_model(frames, past)
-    if model is None or not stack or any(map(reading.is_caught, stack)) or _is_moved_later(model, stack[-1]):
+    if model is None or not stack or any(map(reading.is_caught, stack)):
         return
-    found = list(dict.fromkeys([*doubts.current(), *layers.birth_of(model).doubts]))
-    if any(doubt.kind != "values" for doubt in found) or not _is_surely_on_gpu(model, past):
+    found = [doubt for doubt in evidence.here() if doubt.kind not in ABOUT_VALUES]
+    if found or layers.birth_of(model).doubts or not _is_surely_on_gpu(model, past):
         return
     blamed = [(each, _origins(each, stack)) for each in refusal.on_cpu]
     odd, origin = next(((each, sources[0]) for each, sources in blamed if sources), (refusal.on_gpu[0], None))
@@ -155,13 +153,6 @@ def _moved_model(frames: list[FrameType], past: set[Value]) -> nn.Module | None:
     return next(filter(moves.is_on_gpu, [*makers, *ran]), None)
 
 
-def _is_moved_later(model: nn.Module, statement: Place) -> bool:
-    """The loader runs a statement when it is needed, which may be after one further down."""
-    scope = reading.scope_of(statement)
-    later = (place for place in moves.of(model) if place.line > statement.line and reading.around(place))
-    return any(reading.scope_of(place) is scope for place in later)
-
-
 def _is_surely_on_gpu(model: nn.Module, past: set[Value]) -> bool:
     """A guessed input of lengths or steps may be meant to stay on the CPU."""
     guessed = [value for value in past if value.input]
@@ -181,7 +172,7 @@ def _origins(tensor: Tensor, stack: list[Place]) -> list[Origin]:
     if not sources or reading.misses_a_move(stack, way):
         return []
     # An input counts only in a call that the project's own statement makes, with nothing to move it on the way.
-    is_own_call = calls.state.kind == "call-site" and stack[-1].code.co_name == "<module>"
+    is_own_call = calls.state.kind == "call-site"
     if not all(each.in_model for each in sources) and (not is_own_call or reading.has_a_library_that_moves()):
         return []
     return sources
@@ -195,11 +186,10 @@ def _left_behind() -> nn.Module:
 
 
 def _variables(frame: FrameType) -> dict[str, Tensor]:
-    """A statement that the loader runs has only those that it names. To read another would compute it."""
+    """Of a module's, only those that the statement names."""
     variables = frame.f_locals
     if frame.f_code.co_name == "<module>":
-        view = getattr(variables, "view", None)
-        variables = {name: view.peek(name) for name in frame.f_code.co_names} if view else {}
+        variables = {name: variables.get(name) for name in sorted(reading.names_at(Place.of(frame)))}
     return {name: value for name, value in variables.items() if isinstance(value, Tensor) and name.isidentifier()}
 
 

@@ -88,8 +88,8 @@ def _is_in_a_model(place: Place, op: Op | None) -> bool:
 def _collates(op: Op) -> bool:
     if op.name not in ("stack", "tensor") or op.module is not None:
         return False
-    if op.place is None:  # The loader takes the first turn of a loop itself.
-        return True
+    if op.place is None:
+        return False
     names = reading.names_at(op.place)
     loops = any(isinstance(each, ast.For) for each in reading.around(op.place)[-1:])
     return f".{op.name}" not in names and (loops or "next" in names)

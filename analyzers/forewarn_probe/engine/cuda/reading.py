@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from forewarn_probe import places
+from forewarn_probe import places, syntax
 from forewarn_probe.engine.cuda import moves
 from forewarn_probe.places import Place
 
@@ -26,15 +26,8 @@ def has_a_library_that_moves() -> bool:
     return any(_MOVERS.search(places.sources.get(path, "")) for path in places.user_files)
 
 
-@functools.lru_cache(maxsize=512)
-def _around(path: str, line: int) -> list[ast.stmt]:
-    """The statements that hold a line, outermost first. There may be none for the example in a comment."""
-    nodes = ast.walk(places.tree_of(path))
-    return [each for each in nodes if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)]
-
-
 def around(place: Place) -> list[ast.stmt]:
-    return _around(place.code.co_filename, place.line)
+    return syntax.around(place.code.co_filename, place.line)
 
 
 def _own(place: Place) -> Iterator[ast.AST]:
@@ -58,7 +51,7 @@ def names_at(place: Place) -> set[str]:
 
 def scope_of(place: Place) -> ast.AST:
     scopes = [each for each in around(place) if isinstance(each, _Scope)]
-    return scopes[-1] if scopes else places.tree_of(place.code.co_filename)
+    return scopes[-1] if scopes else syntax.tree_of(place.code.co_filename)
 
 
 def is_caught(place: Place) -> bool:
@@ -76,7 +69,7 @@ def legacy_constructor(place: Place) -> ast.Call | None:
     """The `torch.LongTensor(...)` that made a tensor which is used here. No mode sees such a call."""
     names, found = names_at(place), list(_own(place))
     local = set(ast.walk(scope_of(place)))
-    for each in ast.walk(places.tree_of(place.code.co_filename)):
+    for each in ast.walk(syntax.tree_of(place.code.co_filename)):
         if isinstance(each, ast.Assign):
             bound = names & _names(ast.walk(each.targets[0]))
             if any(name[0] == "." or (each in local and each.lineno < place.line) for name in bound):
@@ -114,7 +107,7 @@ def _has_run(path: str, call: ast.Call) -> bool:
 def _moves_in(path: str) -> list[tuple[ast.Call, ast.AST, set[str]]]:
     """Each call that may move something, its function, and the names of what it moves."""
     found = []
-    pending: list[tuple[ast.AST, ast.AST, list[ast.AST]]] = [(places.tree_of(path), places.tree_of(path), [])]
+    pending: list[tuple[ast.AST, ast.AST, list[ast.AST]]] = [(syntax.tree_of(path), syntax.tree_of(path), [])]
     while pending:
         node, scope, loops = pending.pop()
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and _may_move(node, node.func.attr):

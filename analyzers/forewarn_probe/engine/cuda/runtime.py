@@ -14,7 +14,12 @@ import torch
 from forewarn_probe.engine.cuda.audience import for_user
 from forewarn_probe.engine.hollow import internals
 
-_PROPERTIES = SimpleNamespace(
+
+class Properties(SimpleNamespace):
+    """Some of a GPU's."""
+
+
+_PROPERTIES = Properties(
     name="GPU",
     major=8,
     minor=0,

@@ -13,15 +13,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import Dataset
 
 from forewarn_probe import doubts
+from forewarn_probe.engine import stages
 from forewarn_probe.engine.hollow.internals import unobserved
 from forewarn_probe.engine.hollow.tensors import stand_in
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.vision import pictures
-from forewarn_probe.stand_ins.vision.catalogue import DATASETS, Entry
+from forewarn_probe.stand_ins.vision.catalogue import DATASETS, GUESSED_LENGTH, Entry
 from forewarn_probe.stand_ins.vision.pictures import Size
 
 # Transforms that give these two the same size give it to any photograph.
 _PHOTOGRAPHS = (Size(3, 600, 800), Size(3, 960, 640))
+_OLD_NAMES = {"train_data": "data", "test_data": "data", "train_labels": "targets", "test_labels": "targets"}
 
 
 class Images(Dataset[Any]):
@@ -31,6 +33,8 @@ class Images(Dataset[Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         given = {"train": True, **dict(zip(self._entry.parameters.split(), args)), **kwargs}
         self._contents = self._entry.contents(given)
+        if self._contents.length == GUESSED_LENGTH and self._name in ("ImageFolder", "LSUN"):
+            stages.guess(f"the length of `{self._name}`, as {GUESSED_LENGTH:,}")
         self._made: tuple[Any, Any, doubts.Ledger] | None = None
         if given.get("transforms"):
             raise doubts.Unavailable(self._doubt("the joint `transforms`"))
@@ -56,6 +60,8 @@ class Images(Dataset[Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if self._name.endswith("MNIST") and name in _OLD_NAMES:
+            return getattr(self, _OLD_NAMES[name])
         raise doubts.Unavailable(self._doubt(f"the `{name}`"))
 
     @property

@@ -9,7 +9,8 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import when_imported
+from forewarn_probe.stand_ins.hooks import nothing, when_imported
+from forewarn_probe.stand_ins.trackers import Inert
 from forewarn_probe.stand_ins.vision import datasets, note_size, transforms
 
 _TRANSFORMS = ("torchvision.transforms", "torchvision.transforms.transforms", "torchvision.transforms.v2")
@@ -28,12 +29,19 @@ def install() -> None:
         vars(packages.facade(f"torchvision.datasets.{module}")).update({name: datasets.KNOWN[name] for name in names})
     for name in _TRANSFORMS:
         vars(packages.facade(name))["__supply__"] = functools.partial(_transform, name)
+    packages.replace("torchvision.utils.save_image", nothing)
+    vars(packages.facade("torchvision.utils"))["__supply__"] = _utility
     for name in _TRANSFORMS[1:]:
         when_imported(name, _watch)
 
 
 def _other_dataset(name: str) -> Any:
     return datasets.unknown(name) if name[:1].isupper() else packages.real("torchvision.datasets", name)
+
+
+def _utility(name: str) -> Any:
+    """They only draw."""
+    return packages.real("torchvision.utils", name) if _is_usable() else Inert()
 
 
 def _transform(module: str, name: str) -> Any:

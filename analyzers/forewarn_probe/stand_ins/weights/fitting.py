@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -9,24 +11,32 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.module import _IncompatibleKeys
 
-from forewarn_probe.engine import layers
+from forewarn_probe import syntax
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import evidence, layers
 from forewarn_probe.engine.cuda import origins
 from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.record import LAZY, value_of
+from forewarn_probe.flow.index import indexes
 from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins.weights import misfits, prefixes, reports, script, unread
+from forewarn_probe.stand_ins.weights import misfits, prefixes, reports, unread
 
 _load_state_dict = nn.Module.load_state_dict
 
 
 def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(state_dict, Missing):
+        raise Unavailable(doubt_of(state_dict))
     caller = sys._getframe(1)
     by_library = caller.f_globals is not globals() and not is_user_file(caller.f_code.co_filename)
     if (unseen := unread.take_in(state_dict)) is not None:
         if unseen._why:
             reports.not_compared(unseen._why)
         if kwargs.get("assign") or any(args[:1]):  # The model would take the weights' device.
+            if any(each.is_meta for each in self.parameters()):
+                self.to_empty(device="cpu")
             origins.placed.update(map(value_of, (*self.parameters(), *self.buffers())))
     elif not _awaits_first_call(state_dict):
         with prefixes.as_saved(self) as model:
@@ -35,12 +45,25 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
             except (RuntimeError, TypeError) as error:
                 if (clash := misfits.clash_of(error, model, state_dict)) is None:
                     raise
-                guesses = [*layers.birth_of(self).doubts]
-                if "module." in (clash.details.get("renamed") or ()) and script.wraps_by_hardware():
+                guesses = [*layers.birth_of(self).doubts, *evidence.of_birth(self)]
+                if "module." in (clash.details.get("renamed") or ()) and _wraps_by_hardware():
                     guesses.append(Doubt("weights-wrapper", ""))
                 reports.refuse(error, clash, guesses, must_raise=by_library)
     names = ("missing_keys", "unexpected_keys")
     return _IncompatibleKeys(*([] if strict else unread.UnreadCheckpoint(name) for name in names))
+
+
+def _wraps_by_hardware() -> bool:
+    """Whether it depends on the machine if the model's keys start with `module.`."""
+    named = (
+        each for index in indexes() for name, each in index.calls.items() if name.endswith(("DataParallel", "DDP"))
+    )
+    return any(
+        isinstance(each, (ast.If, ast.IfExp)) and re.search("(?i)cuda|gpu|device|world|rank", ast.unparse(each.test))
+        for writes in named
+        for write in writes
+        for each in syntax.ancestors(write.sources[0])
+    )
 
 
 def _awaits_first_call(weights: Any) -> bool:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from forewarn_probe import channel, doubts
-from forewarn_probe.engine import calls, faults
+from forewarn_probe import channel
+from forewarn_probe.engine import calls, evidence, faults
+from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Clash, Doubt, Fault, Unchecked
-from forewarn_probe.stand_ins.weights import script
 
 
 def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), must_raise: bool = False) -> None:
     """Raise the error only where something may handle it."""
     stack = [Place.of(frame).frame() for frame in user_frames()]
-    found = list(dict.fromkeys([*doubts.current(), *more_doubts]))
+    found = list(dict.fromkeys([*(each for each in evidence.here() if each.kind not in ABOUT_VALUES), *more_doubts]))
     fault = Fault(None, type(error).__name__, str(error)[:2000], stack, None, None, clash, found, calls.state.kind, -1)
     if calls.state.kind == "inferred":
         raise error  # The guessed arguments may be to blame.
     if guesses := [doubt for doubt in found if doubt.kind != "values"]:
         not_compared(guesses[-1])
-    if must_raise or script.may_be_caught():
+    if must_raise or calls.state.program.may_catch(error):
         faults.attach(fault, error)
         raise error
     if not guesses:
@@ -29,6 +29,6 @@ def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), mu
 
 def not_compared(why: Doubt) -> None:
     for frame in user_frames():
-        if frame.f_code.co_filename == script.running.checked:
+        if frame.f_code.co_filename == calls.state.program.plan.path:
             return channel.emit(Unchecked(None, why, span=Place.of(frame).span()))
     return None

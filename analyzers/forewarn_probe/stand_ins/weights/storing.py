@@ -1,31 +1,67 @@
-"""Saving and loading. What a script saves and then loads is kept in memory, and hides an older file."""
+"""Saving and loading. A checkpoint is pickled for real into the overlay, but its tensors stay in memory."""
 
 from __future__ import annotations
 
 import os
+import pickle
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
-from forewarn_probe import doubts
-from forewarn_probe.engine import calls
-from forewarn_probe.engine.cuda.placement import wants_gpu
-from forewarn_probe.places import user_frames
+from forewarn_probe import guard, places
+from forewarn_probe.engine import calls, stages
+from forewarn_probe.engine.cuda.placement import placed, wants_gpu
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.record import LAZY
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import index_of
+from forewarn_probe.guard import overlay
 from forewarn_probe.protocol import Clash, Doubt
-from forewarn_probe.stand_ins.weights import files, reports, script
+from forewarn_probe.stand_ins.weights import files, reports
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint, unread
 
-
-class _Save(NamedTuple):
-    path: str
-    line: int
-    target: object
-    contents: Any
-    doubts: list[Doubt]
+_HEADER = b"a checkpoint without its tensors\n"
+_kept: list[Any] = []
 
 
-saves: list[_Save] = []
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self._numbers: dict[int, tuple[int, object]] = {}
+
+    def persistent_id(self, obj: Any) -> int | None:
+        """Our own stand-ins are kept too, since the real things may well be fit to pickle."""
+        home = getattr(obj, "__module__", None) if callable(obj) else type(obj).__module__
+        if not issubclass(type(obj), Tensor) and not (isinstance(home, str) and home.startswith("forewarn_probe")):
+            return None
+        if id(obj) not in self._numbers:
+            self._numbers[id(obj)] = len(_kept), obj
+            _kept.append(_copy_of(obj, None))
+        return self._numbers[id(obj)][0]
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any, on_gpu: bool | None) -> None:
+        super().__init__(file)
+        self._on_gpu = on_gpu
+        self._made: dict[int, object] = {}
+
+    def persistent_load(self, pid: int) -> Any:
+        if pid not in self._made:
+            self._made[pid] = _copy_of(_kept[pid], self._on_gpu)
+        return self._made[pid]
+
+
+def _copy_of(value: Any, on_gpu: bool | None) -> Any:
+    if not issubclass(type(value), Tensor) or isinstance(value, LAZY):
+        return value
+    copy = value.detach().clone()
+    if on_gpu is not None and on_gpu != marks.is_on_gpu(copy):
+        placed(copy, on_gpu)
+    return nn.Parameter(copy, value.requires_grad) if isinstance(value, nn.Parameter) else copy
 
 
 class _Contents(OrderedDict[Any, Any]):
@@ -38,34 +74,53 @@ class _Contents(OrderedDict[Any, Any]):
 
 
 def save(contents: Any, target: Any) -> None:
-    frame = next(user_frames())
-    kept = files.with_tensors(contents, lambda tensor: tensor)
-    where = os.path.abspath(path) if (path := _path_of(target)) else target
-    saves.append(_Save(frame.f_code.co_filename, frame.f_lineno, where, kept, doubts.current()))
+    is_path = isinstance(target, (str, os.PathLike))
+    with open(target, "wb") if is_path else nullcontext(target) as file:
+        file.write(_HEADER)
+        _Pickler(file).dump(contents)
+    stages.reach("save")
 
 
 def load(source: Any, map_location: Any = None) -> Any:
-    path = _path_of(source)
-    name = os.path.basename(path) if path else None
-    choices = [os.path.abspath(path), os.path.join(script.running.root, path)] if path else []
-    found = next(filter(os.path.isfile, choices), None)
+    path, on_gpu = _path_of(source), _goes_to_gpu(map_location)
+    name = os.path.basename(path) if path else "a checkpoint"
+    found = overlay.locate(path) if path and os.path.isfile(path) else None
+    if not isinstance(source, (str, os.PathLike)) and hasattr(source, "seek"):
+        start = source.tell()
+        if source.read(len(_HEADER)) == _HEADER:
+            return _marked(_Unpickler(source, on_gpu).load())
+        source.seek(start)
+    if found is None:
+        stages.guess(f"the contents of `{name}`, since it is absent")
+        return unread(source)
     try:
-        writes = script.earlier_writes(name)
-        if not all(any(call.holds(each.path, each.line) for each in saves) for call in writes):
-            raise files.Unreadable("weights-stale")
-        made = [each for each in saves if any(call.holds(each.path, each.line) for call in writes)]
-        if made := [each for each in made if each.target is source or each.target in choices[:1]]:
-            doubts.inherit(made[-1].doubts)
-            contents = made[-1].contents
-        elif found is None:
-            return unread(source)
-        elif calls.state.kind == "inferred" or script.is_passed_over():
+        with guard.lifted(), open(found, "rb") as file:
+            if file.read(len(_HEADER)) == _HEADER:
+                return _marked(_Unpickler(file, on_gpu).load())
+        if calls.state.kind == "inferred" or (calls.state.program.mode == "function" and _is_passed_over()):
             raise files.Unreadable("weights-guess")
-        else:
-            contents = files.outline(found)
-        return _marked(files.hollowed(contents, _goes_to_gpu(map_location)))
+        if _may_be_stale():
+            raise files.Unreadable("weights-stale")
+        return _marked(files.hollowed(files.outline(found), on_gpu))
     except files.Unreadable as error:
-        return UnreadCheckpoint(name or "a checkpoint", Doubt(str(error), name) if found and name else None)
+        return UnreadCheckpoint(name, Doubt(str(error), name))
+
+
+def _is_passed_over() -> bool:
+    """Whether a function is run on its own, although the script has a call of it: so under a flag that is off."""
+    *_, outermost = places.user_frames()
+    return bool(index_of(outermost.f_code.co_filename).calls.get(outermost.f_code.co_name))
+
+
+def _may_be_stale() -> bool:
+    """Whether a real run may have written the file anew, by a statement that this one has not come to."""
+    run = calls.state.program
+    if not trace.current.skipped and not run.progress.skipped_work:
+        return False
+    saves = [write for name in ("save", "save_file", "fit") for write in index_of(run.path).calls.get(name, ())]
+    here = next((frame.f_lineno for frame in places.user_frames() if frame.f_code.co_filename == run.path), 0)
+    places_of = [(run.path, write.statement.lineno, write.statement.col_offset) for write in saves]
+    return any(at[1] < here and (at not in run.ran or at in run.left_out) for at in places_of)
 
 
 def _path_of(source: Any) -> str | None:

@@ -6,11 +6,13 @@ import dis
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
 
 from forewarn_probe import doubts
+from forewarn_probe.engine import evidence
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.stand_ins.hooks import nothing
 
@@ -28,6 +30,9 @@ class UnreadCheckpoint(dict[Any, Any]):
 
     To list it is a guess. The doubt is withdrawn when the result only goes into `load_state_dict`.
     """
+
+    latest = "a checkpoint"
+    """The file that was last asked for. An error's text names only this class."""
 
     def __init__(self, name: str, why: Doubt | None = None) -> None:
         self._doubt = Doubt(_KIND, name)
@@ -120,7 +125,8 @@ def unread(*args: Any, **kwargs: Any) -> UnreadCheckpoint:
     """Takes the place of any function that loads weights, from the file or address that it is given first."""
     source = next(iter([*args, *kwargs.values()]), None)
     name = source if isinstance(source, (str, os.PathLike)) else getattr(source, "name", "a checkpoint")
-    return UnreadCheckpoint(os.path.basename(str(name)))
+    UnreadCheckpoint.latest = os.path.basename(str(name))
+    return UnreadCheckpoint(UnreadCheckpoint.latest)
 
 
 def take_in(weights: object) -> UnreadCheckpoint | None:
@@ -136,4 +142,9 @@ def take_in(weights: object) -> UnreadCheckpoint | None:
     # What was filtered from one is a plain dictionary that lacks its entries, and one statement may make several.
     sources = [each for each in weights.values() if isinstance(each, UnreadCheckpoint)]
     sources += [each for owner, each in reversed(_withdrawn) if owner is ledger or not weights]
+    sources += (
+        [_listed[each] for doubt in evidence.here() if (each := replace(doubt, span=None)) in _listed]
+        if _listed
+        else []
+    )
     return next(iter(sources), None)

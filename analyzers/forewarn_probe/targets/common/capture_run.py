@@ -17,8 +17,8 @@ from forewarn_probe import doubts, originals
 from forewarn_probe.engine import calls, faults, wishes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda.placement import wants_gpu
-from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
+from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture_origins, capture_sizes
@@ -68,7 +68,7 @@ class _OnTheCpu(TorchFunctionMode):
 
 def attempt(example: Example, options: Options, export: Export, strict: bool = False) -> ExportedProgram | Answer:
     # A global that was first read during the capture would be made of fake tensors.
-    missing = materialise.globals_of(example.model)
+    missing = materialise.as_written()
     args, kwargs = calls.copied(example.args), calls.copied(example.kwargs)
     sizes = capture_sizes.Watch()
     mode = nullcontext() if strict else _OnTheCpu()

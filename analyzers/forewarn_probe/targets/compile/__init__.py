@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from traceback import FrameSummary
 
-from forewarn_probe import places
+from forewarn_probe import places, syntax
 from forewarn_probe.engine import calls, faults, layers, wishes
-from forewarn_probe.loader import materialise
+from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.compile import dynamo
@@ -24,7 +24,7 @@ _NO_GPU = re.compile(r"not compiled with CUDA|not linked with|No CUDA GPUs|NVIDI
 
 
 def ask(example: calls.Example, options: Options) -> Answer:
-    materialise.globals_of(example.model)
+    materialise.as_written()
     subject = example.model.function if isinstance(example.model, wishes.Function) else example.model
     whole = bool(options.given.get("fullgraph"))
     breaks: list[Break] = []
@@ -96,7 +96,7 @@ def _frame(summary: FrameSummary) -> Frame:
     start, end = getattr(summary, "colno", None), getattr(summary, "end_colno", None)
     found = [
         (abs(first - line), node)
-        for node in ast.walk(places.tree_of(path))
+        for node in ast.walk(syntax.tree_of(path))
         if isinstance(node, (ast.expr, ast.stmt)) and node.end_col_offset == end
         for first, column in _starts(node)
         if column == start

@@ -22,8 +22,8 @@ from forewarn_probe import originals, places
 from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import Recorder
-from forewarn_probe.loader.modules import SlicedModule
 from forewarn_probe.originals import Member, swapped
+from forewarn_probe.programs.namespaces import UserModule
 from forewarn_probe.protocol import Frame
 
 _PROBE = os.path.dirname(places.__file__) + os.sep
@@ -61,7 +61,6 @@ def run(
         *(member for member in pristine if member[0] in (nn.Module, nn.Parameter) or member[1] == "from_numpy"),
         *_hiding_the_engine(dynamo, pristine),
         *_listening(dynamo, note),
-        *_fetching_globals(dynamo),
         *_without_a_gpu(dynamo),
     ]
     config = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True} if scalars else {}
@@ -91,7 +90,7 @@ def _unpatched(members: list[Member]) -> Iterator[None]:
 @contextmanager
 def _imported_names() -> Iterator[None]:
     """`from torch import from_numpy` has bound the wrapper."""
-    modules = [each for each in list(sys.modules.values()) if type(each) is SlicedModule]
+    modules = [each for each in list(sys.modules.values()) if type(each) is UserModule]
     with swapped(
         (module, name, torch.from_numpy)
         for module in modules
@@ -142,21 +141,6 @@ def _listening(dynamo: Any, note: Callable[[Any], None]) -> list[Member]:
         log(self, code_options, reason, exc)
 
     return [(translator, "log_graph_break", log_and_note)]
-
-
-def _fetching_globals(dynamo: Any) -> list[Member]:
-    """A global that nothing has read yet is made by `__builtins__`, where Dynamo only tests for it."""
-    translator = dynamo.symbolic_convert.InstructionTranslatorBase
-    load = translator._load_global
-
-    def fetch_and_load(self: Any, instruction: Any) -> Any:
-        name = instruction.argval
-        if name not in self.f_globals and name not in self.f_builtins and type(self.f_builtins) is not dict:
-            with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                self.f_globals[name] = self.f_builtins[name]
-        return load(self, instruction)
-
-    return [(translator, "_load_global", fetch_and_load)]
 
 
 def _without_a_gpu(dynamo: Any) -> list[Member]:

@@ -15,8 +15,8 @@ from torch import nn
 import forewarn_probe
 from forewarn_probe.engine import faults, layers, wishes
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.loader import materialise
 from forewarn_probe.places import is_user_file
+from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import syntax
@@ -54,7 +54,7 @@ class _Search:
         self.call = options.call
         self.answer = Answer()
         self.omissions = Omissions()
-        self.compiler = Compiler(example.model, self.omissions.apply, materialise.globals_of(example.model))
+        self.compiler = Compiler(example.model, self.omissions.apply, materialise.as_written())
         self.rounds = _MOST_ROUNDS
         self.deadline = time.monotonic() + _MOST_SECONDS
         self.failed = False

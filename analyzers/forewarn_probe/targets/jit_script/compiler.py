@@ -1,4 +1,4 @@
-"""Runs TorchScript's compiler on lazily loaded code. All use of the compiler's private API is in this module."""
+"""Runs TorchScript's compiler with some statements left out. All use of its private API is in this module."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from torch.jit import _recursive, _state, frontend
 
 from forewarn_probe import originals
 from forewarn_probe.engine import layers
-from forewarn_probe.loader import materialise
 from forewarn_probe.protocol import Doubt
 
 Rewrite = Callable[[str, int, ast.FunctionDef], None]
@@ -32,18 +31,14 @@ class Compiler:
 
     def compile(self, subject: Any) -> None:
         """Raises what `torch.jit.script` raises."""
-        build, closure = frontend.build_def, _jit_internal.get_closure
+        build = frontend.build_def
 
         def build_rewritten(context: Any, tree: ast.FunctionDef, *rest: Any, **options: Any) -> Any:
             self.rewrite(context.filename, _first_line(context), tree)
             return build(context, tree, *rest, **options)  # type: ignore[no-untyped-call]
 
-        def closure_on_demand(function: Any) -> _Closure:
-            return _Closure(closure(function), function, self.missing)  # type: ignore[no-untyped-call]
-
         hooks = [
             (frontend, "build_def", build_rewritten),
-            (_jit_internal, "get_closure", closure_on_demand),
             (_jit_internal, "_try_get_dispatched_fn", _dispatched),
         ]
         # Loading makes a `__call__` into `forward`, which the real class lacks.
@@ -62,26 +57,12 @@ def _first_line(context: Any) -> int:
     return int(context.make_raw_range(0, 0).highlight().partition('", line ')[2].split()[0].rstrip(","))
 
 
-class _Closure(dict[str, Any]):
-    """Type comments and annotations of variables use names that no bytecode mentions."""
-
-    def __init__(self, known: dict[str, Any], function: Any, missing: dict[str, Doubt]) -> None:
-        super().__init__(known)
-        self.function = function
-        self.missing = missing
-
-    def __contains__(self, name: object) -> bool:
-        if not super().__contains__(name):
-            self.update(materialise.global_of(self.function, str(name), self.missing))
-        return super().__contains__(name)
-
-
 def _dispatched(function: Any) -> Any:
     """At a NumPy ufunc the compiler raises a TypeError with no place. It refuses a builtin too, but says where."""
     try:
         return _real_dispatched(function)
     except TypeError:
-        return {"if_true": os.getcwd, "if_false": os.getcwd, "index": 99, "arg_name": "", "default": False}
+        return {"if_true": os.getpid, "if_false": os.getpid, "index": 99, "arg_name": "", "default": False}
 
 
 @contextmanager

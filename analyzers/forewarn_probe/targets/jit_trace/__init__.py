@@ -16,8 +16,8 @@ from forewarn_probe import doubts
 from forewarn_probe.engine import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.loader import materialise
 from forewarn_probe.places import raised_in
+from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common.tracing import Bound, unanswered
@@ -29,7 +29,7 @@ _MOST_AXES = 8
 
 def ask(example: Example, options: Options) -> Answer:
     # A trace compiles exported methods, and functions under `script_if_tracing`.
-    missing = materialise.globals_of(example.model)
+    missing = materialise.as_written()
     # Where the project has no call of its own, it is free to write one that works.
     bound = Bound(example, every=options.call is not None)
     strict = bool(options.given.get("strict", options.call is not None))

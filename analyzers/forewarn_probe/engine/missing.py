@@ -1,0 +1,94 @@
+"""What a name holds when the statement that was to set it could not run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NoReturn
+
+from torch import nn
+
+from forewarn_probe import doubts
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import running
+from forewarn_probe.places import is_user_file, receiver, user_frames
+from forewarn_probe.protocol import Doubt
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_ABSORBED = ("getitem", "setitem", "delitem", "neg", "invert", "abs", "round", "enter", "lt", "le", "gt", "ge")
+_REFUSED = ("bool", "iter", "next", "len", "index", "int", "float", "fspath", "contains", "mro_entries", "array")
+
+on_use: Callable[[Doubt, FrameType, bool], bool] = lambda doubt, frame, is_called: False  # noqa: E731
+"""Hears of each use by the user's code, and says whether that may go on without the value."""
+
+
+class Missing:
+    """What is computed from it is missing too, so that the rest of a statement still runs. A model may not use it."""
+
+    def __init__(self, doubt: Doubt) -> None:
+        object.__setattr__(self, "_doubt", doubt)
+
+    def _absorb(self, *_: Any, is_called: bool = False) -> Missing:
+        frame = sys._getframe(1)
+        while frame.f_globals is globals() and frame.f_back:
+            frame = frame.f_back
+        if not is_user_file(frame.f_code.co_filename) or in_a_model() or not on_use(doubt_of(self), frame, is_called):
+            self._refuse()
+        return self
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        doubts.note(doubt_of(self))  # Native code may swallow the exception, and raise its own.
+        raise doubts.Unavailable(doubt_of(self))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Missing:
+        return self._absorb(is_called=True)
+
+    def __getattr__(self, name: str) -> Missing:
+        # Python, libraries and the probe all look for attributes that an object need not have.
+        if not is_user_file(sys._getframe(1).f_code.co_filename):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute {name!r}")
+        return self._absorb()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._absorb()
+
+    def __eq__(self, other: object) -> Any:
+        return self._absorb() if is_user_file(sys._getframe(1).f_code.co_filename) else self is other
+
+    __hash__ = object.__hash__
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def __format__(self, _: str = "") -> str:
+        doubts.note(doubt_of(self))
+        return "?"
+
+    __str__ = __format__
+
+    def __deepcopy__(self, _: object = None) -> Missing:
+        return self
+
+    __copy__ = __deepcopy__
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        leaves([args, kwargs], cls)[0]._refuse()
+
+
+for _name in (*_ABSORBED, *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
+    setattr(Missing, f"__{_name}__", Missing._absorb)
+for _name in _REFUSED:
+    setattr(Missing, f"__{_name}__", Missing._refuse)
+
+
+def doubt_of(missing: Missing) -> Doubt:
+    doubt: Doubt = vars(missing)["_doubt"]
+    return doubt
+
+
+def in_a_model() -> bool:
+    """Whether a module is being called or built. Half of that would pass for the whole."""
+    builders = (frame for frame in user_frames() if frame.f_code.co_name == "__init__")
+    return bool(running) or any(isinstance(receiver(frame), nn.Module) for frame in builders)

@@ -1,0 +1,51 @@
+"""How far a program has come, and how much work it has done."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from forewarn_probe import channel
+from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.places import Place, user_frames
+from forewarn_probe.protocol import Reached, Span
+
+
+@dataclass
+class Progress:
+    reached: dict[str, Span | None] = field(default_factory=dict)
+    drives: int = 0
+    """How many calls of models, backward passes and batches there have been."""
+    called: set[int] = field(default_factory=set)
+    """The ids of the modules that the program itself has called."""
+    trained: dict[int, Tensor] = field(default_factory=dict)
+    """The tensors that have had a gradient, by their ids."""
+    skipped_work: int = 0
+    """What the turns that were skipped would have cost."""
+    short_batch: int | None = None
+    """The rows of the batch that was last loaded, if it is the short one at the end of a loader."""
+    guesses: dict[str, None] = field(default_factory=dict)
+    """Each value that was made up, in words."""
+
+
+current = Progress()
+
+
+def reach(*stages: str) -> None:
+    for stage in stages:
+        if stage not in current.reached:
+            current.reached[stage] = next((Place.of(frame).span() for frame in user_frames()), None)
+            channel.emit(Reached(stage))
+
+
+def note_cut(work: int) -> None:
+    """Turns have been skipped, so the weights no longer have the values of a real run."""
+    current.skipped_work += work
+    with internals.unobserved():
+        for tensor in current.trained.values():
+            marks.add(tensor, marks.TAINTED)
+
+
+def guess(what: str) -> None:
+    current.guesses[what] = None

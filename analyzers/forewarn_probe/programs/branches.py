@@ -1,0 +1,91 @@
+"""Sees which way each test goes, and sends one that rests on made-up values each way in some turn."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from types import FrameType
+from typing import Any
+
+from forewarn_probe import doubts, places, syntax
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow.trace import Search
+from forewarn_probe.programs import program
+from forewarn_probe.programs.decisions import Decision, Values, decision_at, gives_up
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.syntax import At
+
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+_MOST_SEARCHES = 6
+
+
+def decide(at: At, outcome: bool, frame: FrameType) -> bool:
+    run = program.current
+    sides = run.trace.sides[at]
+    if run.loops and run.loops[-1].is_watching:
+        if sides == {outcome} and _may_go_the_other_way(at, not outcome):
+            outcome = not outcome
+        if decision := decision_at(at):
+            values = _values_of(decision, frame)
+            for loop in run.loops:
+                loop.visit(at, values)
+    sides.add(outcome)
+    return outcome
+
+
+def guess(at: At, doubt: Doubt) -> bool:
+    """Any branch will do for a test that cannot be made, but for one that gives up."""
+    node, trace = syntax.statement_at(at), program.current.trace
+    reason = doubt if doubt.kind == "fault" else Doubt("branch", "", places.span_of(at[0], node.test))
+    trace.doubt_statement(reason, at[0], node)
+    outcome = True not in trace.sides[at] if isinstance(node, ast.While) else not gives_up(node.body, jumps=True)
+    trace.sides[at].add(outcome)
+    return outcome
+
+
+def _may_go_the_other_way(at: At, outcome: bool) -> bool:
+    """`if loss < best` rests on values that the run has made up, so both ways are as true."""
+    run, node = program.current, syntax.statement_at(at)
+    if not isinstance(node, ast.If) or not _compares_sizes(node) or not run.trace:
+        return False
+    block = node.body if outcome else node.orelse
+    is_last = run.loops[-1].is_last and not any(isinstance(each, ast.Return) for each in block)
+    if not block or gives_up(block, jumps=not is_last) or run.attempts[at] >= _MOST_SEARCHES:
+        return False
+    run.attempts[at] += 1
+    return any(doubt.kind == "values" for doubt in Search([places.span_of(at[0], node.test)]).of_value().found)
+
+
+@functools.cache
+def _compares_sizes(node: ast.If) -> bool:
+    """Whether the test only weighs values against each other. Flags, counters and lengths are not for guessing."""
+    tests = node.test.values if isinstance(node.test, ast.BoolOp) else [node.test]
+    weighing = [isinstance(each, ast.Compare) and isinstance(each.ops[0], _ORDERINGS) for each in tests]
+    counted = any(syntax.last_name(each) in ("len", "shape", "size", "numel") for each in ast.walk(node.test))
+    return (any if isinstance(getattr(node.test, "op", None), ast.Or) else all)(weighing) and not counted
+
+
+def _values_of(decision: Decision, frame: FrameType) -> Values:
+    values, run = {}, program.current
+    mode, run.mode = run.mode, None
+    with doubts.ledger():
+        for text, node in decision.operands.items():
+            try:
+                value = places.evaluate(node, frame)
+                values[text] = _plain(value)
+            except (Exception, doubts.Unavailable):
+                continue
+    run.mode = mode
+    return values
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (int, float, bool, str, type(None), range):
+        return value
+    if isinstance(value, (list, tuple, set)) and len(value) < 100 and all(type(each) in (int, str) for each in value):
+        return tuple(value)
+    if type(value).__module__ == "numpy" and not getattr(value, "ndim", 1):
+        return value.item()
+    if isinstance(value, Missing) or hasattr(type(value), "__len__") or hasattr(type(value), "__bool__"):
+        raise TypeError
+    return type(value)

@@ -1,0 +1,206 @@
+"""What a loop carries from turn to turn. For the turns that are skipped, counters move on and piles grow.
+
+The result has the right size and made-up contents, so that the code after the loop runs as it would. It is still a
+guess, and each variable that changed gets a doubt.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import places, syntax
+from forewarn_probe.engine import graph, layers
+from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.engine.record import LAZY
+from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Key, indexes, variable
+from forewarn_probe.programs import program
+from forewarn_probe.protocol import Doubt
+
+MOST_COPIES = 100_000
+_MOST_TENSORS = 4000
+_MOST_SLOTS = 4000
+_MOST_ITEMS = 32
+_DEEPEST = 4
+_PILES = (list, deque, dict, set, str)
+_LEFT_ALONE = (type, ModuleType, FunctionType, torch.optim.Optimizer, torch.utils.data.DataLoader)
+_SCHEDULE = ("last_epoch", "_step_count")
+
+
+class Slot(NamedTuple):
+    owner: Any
+    """A frame, or the dictionary or list that holds the value."""
+    index: Any
+    value: Any
+    size: Any
+    """A number's value, a pile's length or a tensor's shape."""
+    version: int
+    root: tuple[FrameType, str]
+    """The variable that leads to it."""
+    name: str | None
+    """The last attribute on the way, if there is one."""
+    role: str
+    """`own`, `library` for what a library's object keeps, or `schedule` for a scheduler's count."""
+
+
+State = dict[tuple[int, Any], Slot]
+
+
+def snapshot() -> State:
+    state: State = {}
+    seen: set[int] = set()
+    pending: deque[tuple[Any, ...]] = deque()
+    for frame in places.user_frames():
+        for owner, variables in ((frame, frame.f_locals), (frame.f_globals, frame.f_globals)):
+            if id(owner) not in seen and (owner is not frame or variables is not frame.f_globals):
+                seen.add(id(owner))
+                named = [(name, value) for name, value in variables.items() if name[:2] != "__"]
+                pending += [(owner, name, value, (frame, name), None, "own", 0) for name, value in named]
+    with internals.unobserved():
+        while pending and len(state) < _MOST_SLOTS:
+            owner, index, value, root, name, role, depth = pending.popleft()
+            if (size := _size(value)) is not None:
+                is_edited = isinstance(value, Tensor) and not value.is_inference()
+                version = graph.version_of(value) if is_edited else 0
+                state[id(owner), index] = Slot(owner, index, value, size, version, root, name, role)
+            if depth < _DEEPEST and id(value) not in seen:
+                seen.add(id(value))
+                pending += [(*each[:3], root, each[3] or name, each[4], depth + 1) for each in _parts(value, role)]
+    return state
+
+
+def _size(value: Any) -> Any:
+    kind = type(value)
+    if kind is int or kind is float:
+        return value
+    if issubclass(kind, _PILES) and kind.__module__ in ("builtins", "collections"):
+        return len(value)
+    is_tensor = issubclass(kind, Tensor) and not issubclass(kind, (nn.Parameter, LAZY)) and not value.is_nested
+    return tuple(value.shape) if is_tensor or kind.__name__ == "ndarray" else None
+
+
+def _parts(value: Any, role: str) -> Iterator[tuple[Any, Any, Any, str | None, str]]:
+    kind = type(value)
+    if kind is list or kind is tuple or (issubclass(kind, dict) and kind.__module__ in ("builtins", "collections")):
+        if len(value) <= _MOST_ITEMS:
+            items = value.items() if issubclass(kind, dict) else enumerate(value)
+            yield from ((value, index, item, None, role) for index, item in items)
+    elif issubclass(kind, torch.optim.lr_scheduler.LRScheduler):
+        yield from ((vars(value), name, vars(value).get(name), None, "schedule") for name in _SCHEDULE)
+    elif not issubclass(kind, (Tensor, *_LEFT_ALONE)) and not kind.__module__.startswith("forewarn_probe"):
+        is_own = any(base in layers.user_classes for base in kind.__mro__) or kind.__name__.endswith("Namespace")
+        fields = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+        if is_own or (role == "own" and not issubclass(kind, nn.Module)):
+            for name, item in fields.items():
+                if not (issubclass(kind, nn.Module) and name[0] == "_"):
+                    yield fields, name, item, name if is_own else None, role if is_own else "library"
+
+
+def note_resets(before: State, after: State) -> None:
+    """A counter that wraps round, or a pile that is emptied, does not grow evenly."""
+    for key, slot in after.items():
+        if (old := before.get(key)) and type(slot.size) is int and type(old.size) is int and slot.size < old.size:
+            program.current.resets.add(key)
+
+
+def advance(turns: Sequence[tuple[State, State]], skipped: int, loop: ast.stmt, frame: FrameType, cut: Doubt) -> None:
+    """`turns` has the state before and after each turn that was watched."""
+    run, now = program.current, turns[-1][1]
+    fresh = _set_anew_in(loop)
+    for key, slot in now.items():
+        pairs = [(before[key], after[key]) for before, after in turns if key in before and key in after]
+        changed = any(
+            old.size != new.size or old.version != new.version or old.value is not new.value for old, new in pairs
+        )
+        if slot.root[1] in fresh and (slot.root[0] is frame) and not (slot.name and changed):
+            continue
+        name = slot.name or slot.root[1]
+        piles_up = any(name in index.accumulated for index in indexes())
+        if isinstance(slot.value, Tensor) and changed:
+            marks.add(slot.value, marks.TAINTED)
+        resized = [(old, new) for old, new in pairs if old.size != new.size]
+        grows_in_place = isinstance(slot.value, _PILES) and any(old.value is new.value for old, new in resized)
+        is_filled = type(slot.value).__name__ == "ndarray" and piles_up
+        if slot.role != "schedule" and (is_filled or (resized and (piles_up or grows_in_place or slot.role != "own"))):
+            run.trace.doubt_keys(cut, [_key_of(slot)])
+        if skipped and resized and slot.role != "library" and (piles_up or grows_in_place or slot.role != "own"):
+            _extend(slot, [(old.size, new.size) for old, new in pairs], skipped, key in run.resets)
+
+
+def _key_of(slot: Slot) -> Key:
+    frame, name = slot.root
+    if slot.name:
+        return ATTRIBUTE, slot.name
+    held = syntax.around(frame.f_code.co_filename, frame.f_lineno)
+    return variable(name, held[-1]) if held else (GLOBAL, name)
+
+
+def _extend(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int, was_reset: bool) -> None:
+    value = slot.value
+    if type(slot.size) is tuple:
+        return _lengthen(slot, sizes, skipped)
+    if type(value) is float or any(type(size) is not int for pair in sizes for size in pair):
+        return None
+    steps = [new - old for old, new in sizes]
+    # The least is taken, since what happens in some turns only must not count for all.
+    step = min(steps, key=abs) if min(steps) > 0 or max(steps) < 0 else 0
+    name = slot.name or slot.root[1]
+    if type(value) is int:
+        counts = slot.role == "schedule" or any(name in index.counters for index in indexes())
+        if counts and not (was_reset and step > 0):
+            _store(slot, value + step * skipped)
+    elif isinstance(value, (list, deque)) and step > 0 and not was_reset:
+        tail = list(itertools.islice(reversed(value), step))[::-1]
+        most = _MOST_TENSORS if isinstance(tail[0], Tensor) and tail[0].dim() else MOST_COPIES
+        value.extend(tail * min(skipped, max(0, most - len(value)) // step))
+    return None
+
+
+def _lengthen(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int) -> None:
+    """For a tensor or an array that is joined to in each turn."""
+    old, new = sizes[-1]
+    axes = [axis for axis, (a, b) in enumerate(zip(old, new)) if a != b] if len(old) == len(new) else []
+    if len(axes) == 1 and new[axes[0]] > old[axes[0]]:
+        axis, start, end = axes[0], old[axes[0]], new[axes[0]]
+        order = [*range(end), *[*range(start, end)] * min(skipped, MOST_COPIES // (end - start))]
+        if isinstance(slot.value, Tensor):
+            _store(slot, slot.value.index_select(axis, torch.tensor(order, device=slot.value.device)))
+        elif slot.value.nbytes // end * len(order) < 1 << 27:
+            _store(slot, sys.modules["numpy"].take(slot.value, order, axis))
+
+
+def _store(slot: Slot, value: Any) -> None:
+    if isinstance(slot.owner, FrameType):
+        places.assign(slot.owner, slot.index, value)
+    elif not isinstance(slot.owner, tuple):
+        slot.owner[slot.index] = value
+
+
+@functools.cache
+def _set_anew_in(loop: Any) -> set[str]:
+    """The variables that each turn binds before it reads them."""
+    fresh = set(syntax.names_bound(loop.target)) if isinstance(loop, ast.For) else set()
+    read: set[str] = set()
+    pending = list(reversed(loop.body)) if isinstance(loop, (ast.For, ast.While)) else []
+    while pending:
+        if isinstance(statement := pending.pop(), ast.With):
+            pending += reversed(statement.body)
+            continue
+        is_plain = isinstance(statement, (ast.Assign, ast.AnnAssign, ast.For))
+        source = getattr(statement, "iter", None) or getattr(statement, "value", None) if is_plain else statement
+        read |= {each.id for each in ast.walk(source or statement) if isinstance(each, ast.Name)}
+        if isinstance(statement, ast.For):
+            fresh |= _set_anew_in(statement) - read
+            read |= {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
+        elif is_plain:
+            fresh |= set(syntax.names_bound(statement)) - read
+    return fresh

@@ -1,0 +1,86 @@
+"""Reads a file of the user's, and compiles each of its top-level statements with the hooks in it."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import os
+import re
+import tokenize
+from collections.abc import Callable
+from types import CodeType
+
+from forewarn_probe import channel, places, syntax
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.positions import compile_tree
+from forewarn_probe.programs import notebooks
+from forewarn_probe.programs.instrument import Instrumenter, count_as_main, one_by_one
+from forewarn_probe.protocol import LARGEST_FILE, Doubt, Read
+
+counted: set[str] = set()
+"""The files whose statements say that they have run."""
+rewrite: Callable[[str, ast.stmt], list[ast.stmt]] = lambda path, statement: [statement]  # noqa: E731
+"""What an observer adds to a statement."""
+
+
+class Unit:
+    """A top-level statement."""
+
+    def __init__(self, path: str, node: ast.stmt, flags: int) -> None:
+        self.path = path
+        self.node = node
+        self.flags = flags
+        self.asks_for_main = "__main__" in places.sources[path] and count_as_main(node)
+        self.defines = isinstance(node, (*syntax.Function, ast.ClassDef, ast.Import, ast.ImportFrom))
+
+    @functools.cached_property
+    def code(self) -> CodeType:
+        try:
+            return compiled(self.path, self.node, self.flags)
+        except (SyntaxError, RecursionError):
+            # The hooks nest it deeper, and Python has a limit on that.
+            same = (each for each in parse(self.path).body if each.lineno == self.node.lineno)
+            plain = next(each for each in same if each.col_offset == self.node.col_offset)
+            count_as_main(plain)
+            return compile_tree(ast.Module([plain], []), self.path, self.flags)
+
+
+def compiled(path: str, statement: ast.stmt, flags: int) -> CodeType:
+    body = Instrumenter(path, lines_of(path), path in counted).block(rewrite(path, statement))
+    return compile_tree(ast.Module(body, []), path, flags)
+
+
+@functools.cache
+def units_of(path: str) -> list[Unit]:
+    body, flags = parse(path).body, 0
+    futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    for alias in (alias for node in futures for alias in node.names):
+        flags |= getattr(__future__, alias.name).compiler_flag
+    texts = [node for node in body[1:] if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)]
+    left_out = set(map(id, futures + texts))
+    return [Unit(path, piece, flags) for node in body if id(node) not in left_out for piece in one_by_one(node)]
+
+
+def flags_of(path: str) -> int:
+    return next((unit.flags for unit in units_of(path)), 0)
+
+
+def parse(path: str) -> ast.Module:
+    """A tree of its own, which the caller may change."""
+    channel.emit(Read(path))
+    if path not in places.sources:
+        if os.path.getsize(path) > LARGEST_FILE:
+            name = os.path.basename(path)
+            raise Unavailable(Doubt("limit", f"it needs `{name}`, which is larger than {LARGEST_FILE // 1_000_000} MB"))
+        with tokenize.open(path) as file:
+            places.sources[path] = file.read()
+    tree = ast.parse(places.sources[path], path)
+    if notebooks.is_notebook(path):
+        notebooks.adapt(tree, places.sources[path])
+    return tree
+
+
+@functools.cache
+def lines_of(path: str) -> list[str]:
+    return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", places.sources[path])]

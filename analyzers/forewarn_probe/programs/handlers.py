@@ -1,0 +1,99 @@
+"""Tells whether something further up the stack may catch an error. If so, the error has to go there."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from forewarn_probe import places, syntax
+from forewarn_probe.programs.decisions import gives_up
+from forewarn_probe.programs.instrument import is_called_unseen
+
+Managers = dict[syntax.At, list[object]]
+"""Those of each `with`, as last entered."""
+
+_MATCHING = {"CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"}
+
+
+def may_catch(error: BaseException, frame: FrameType | None, entered: Managers, libraries: bool = True) -> bool:
+    """`frame` is the innermost one that the error has come to."""
+    library_catches = False
+    for each in _outward(frame):
+        if places.is_user_file(each.f_code.co_filename):
+            if (libraries and library_catches) or _catches(error, each, entered):
+                return True
+        elif not each.f_globals.get("__name__", "").startswith(("forewarn_probe", "importlib", "_frozen_importlib")):
+            library_catches = library_catches or _has_except(each.f_code)
+    return False
+
+
+def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _catches(error: BaseException, frame: FrameType, entered: Managers) -> bool:
+    path = frame.f_code.co_filename
+    held = syntax.around(path, frame.f_lineno)
+    if frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE):
+        return True
+    for outer, inner in reversed(list(zip(held, [*held[1:], None]))):
+        if isinstance(outer, syntax.Function) and inner is not None:
+            return is_called_unseen(outer)
+        if hasattr(outer, "handlers") and inner in outer.body:  # type: ignore[attr-defined]
+            if any(_matches(error, handler, frame) for handler in outer.handlers if not _only_reports(handler)):
+                return True
+        elif isinstance(outer, ast.With) and inner is not None:
+            managers = entered.get((path, outer.lineno, outer.col_offset))
+            if any(map(_may_swallow, managers)) if managers else _names_an_exception(outer):
+                return True
+    return False
+
+
+def _only_reports(handler: ast.ExceptHandler) -> bool:
+    """It lets the error go on, or ends the program."""
+    last = handler.body[-1]
+    jumps = any(isinstance(each, (ast.Return, ast.Break, ast.Continue)) for each in syntax.own_nodes(handler))
+    return not jumps and (last.exc is None if isinstance(last, ast.Raise) else gives_up([last], jumps=False))
+
+
+def _matches(error: BaseException, handler: ast.ExceptHandler, frame: FrameType) -> bool:
+    try:
+        return handler.type is None or isinstance(error, places.evaluate(handler.type, frame))
+    except BaseException:
+        return True
+
+
+def _names_an_exception(statement: ast.With) -> bool:
+    """For code that has no hooks, as a model's has not."""
+    names = (syntax.last_name(node) for item in statement.items for node in ast.walk(item))
+    return any(name.endswith(("Error", "Exception")) for name in names)
+
+
+def _may_swallow(manager: object) -> bool:
+    if generator := vars(manager).get("gen") if hasattr(manager, "__dict__") else None:
+        return _has_except(generator.gi_code) if inspect.isgenerator(generator) else True
+    leave = getattr(type(manager), "__exit__", None)
+    is_torchs = type(manager).__module__.startswith(("torch.", "forewarn_probe"))
+    return inspect.isfunction(leave) and not is_torchs and _returns_something(leave.__code__)
+
+
+@functools.cache
+def _has_except(code: CodeType) -> bool:
+    return any(each.opname in _MATCHING for each in dis.get_instructions(code))
+
+
+@functools.cache
+def _returns_something(code: CodeType) -> bool:
+    instructions = list(dis.get_instructions(code))
+    returned = [
+        each if each.opname == "RETURN_CONST" else before
+        for before, each in zip(instructions, instructions[1:])
+        if each.opname.startswith("RETURN_")
+    ]
+    return any(not each.opname.endswith("_CONST") or each.argval for each in returned)

@@ -1,0 +1,278 @@
+"""Cuts a long loop short: two turns, one for each branch on its counters, and the last."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import operator
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from forewarn_probe import places, syntax
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import calls, stages
+from forewarn_probe.engine.missing import Missing, in_a_model
+from forewarn_probe.engine.record import recorder
+from forewarn_probe.flow.index import index_of
+from forewarn_probe.programs import carried, gaps, goals, program
+from forewarn_probe.programs.carried import MOST_COPIES
+from forewarn_probe.programs.decisions import Values, is_volatile
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins import loaders, progress
+from forewarn_probe.syntax import At
+
+__all__ = ["MOST_COPIES", "WHILE", "Loop", "over"]
+
+WHILE = object()
+
+# In units of work, each about one op. A loop that calls no model and takes no batch is likely to prepare data.
+_BUDGET, _BUDGET_TO_PREPARE = 3000, 40_000
+_WATCHING_A_TURN = 5
+# A short list is one of phases, models or settings, and each of its turns is different.
+_MOST_LISTED = 16
+_MOST_UNCOUNTED, _MOST_COUNTED = 20_000, 5_000_000
+_MOST_JUMPS = 16
+_END: Any = object()
+
+
+def over(at: At, source: Any, frame: FrameType, told: Any = None) -> Any:
+    """`told` is for a comprehension, and hears where turns are missing."""
+    source = source.iterable if type(source) is progress.Bar else source
+    if type(source) in (list, tuple, dict, str, set) and len(source) <= _MOST_LISTED:
+        program.current.trace.sides[at].add(bool(source))
+        return iter(source)
+    items = itertools.repeat(None) if source is WHILE else iter(source)
+    if at not in program.current.idle and in_a_model():
+        return items
+    return Loop(at, source, items, frame, told).turns()
+
+
+class Loop:
+    def __init__(self, at: At, source: Any, items: Iterator[Any], frame: FrameType, told: Any) -> None:
+        self.at = at
+        self.is_watching = False
+        self.is_last = False
+        self._source = source
+        self._items = items
+        self._frame = frame
+        self._told = told
+        self._run = program.current
+        self._turn = 0
+        self._visits: dict[At, list[goals.Visit]] = {}
+        self._states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
+        self._state: carried.State | None = None
+        self._costs: deque[int] = deque(maxlen=2)
+        self._tried: Counter[object] = Counter()
+        self._holes: list[tuple[int, int]] = []
+        self._drives = self._is_cut = self._is_leaving = self._took_batches = False
+        self._born = len(calls.state.instances)
+
+    def visit(self, at: At, values: Values) -> None:
+        if self.is_watching:
+            seen = self._visits.setdefault(at, [])
+            if seen and seen[-1].turn == self._turn:
+                seen[-1] = seen[-1]._replace(last=values)
+            else:
+                seen[:] = [*seen[-1:], goals.Visit(self._turn, values, values)]
+
+    def turns(self) -> Iterator[Any]:
+        run = self._run
+        run.loops.append(self)
+        try:
+            if self.at not in run.idle:
+                self._watch()
+            yield from self._turns()
+        finally:
+            run.loops.remove(self)
+            if self._told:
+                self._told.left(self._holes)
+
+    def _turns(self) -> Iterator[Any]:
+        run = self._run
+        start = self._marks()
+        item = self._pull()
+        if self._source is not WHILE:
+            run.trace.sides[self.at].add(item is not _END)
+        while item is not _END:
+            yield item
+            if run.overdue or self._is_leaving or run.faults != start[5]:
+                return self._leave()
+            if self.is_watching or recorder.work != start[0] or run.troubles != start[1]:
+                skipped = self._end_turn(start)
+                start = self._marks()
+                item = self._skip(skipped) if skipped else self._pull()
+                start = self._marks() if skipped else start
+            else:
+                item = self._pull()
+            self._turn += 1
+        return None
+
+    def _marks(self) -> tuple[int, ...]:
+        run = self._run
+        return (
+            recorder.work,
+            run.troubles,
+            run.progress.skipped_work,
+            run.progress.drives,
+            len(run.progress.called),
+            run.faults,
+        )
+
+    def _watch(self) -> None:
+        self.is_watching, self._state = True, carried.snapshot()
+
+    def _pull(self) -> Any:
+        before = loaders.state.given
+        outer, loaders.state.in_a_loop = loaders.state.in_a_loop, True
+        try:
+            item = next(self._items, _END)
+        except BaseException:
+            if self._told or (doubt := gaps.settle(self._frame)) is None:
+                raise
+            gaps.doubt_loop(self.at, doubt)
+            item, self._is_leaving = Missing(doubt), True
+        finally:
+            loaders.state.in_a_loop = outer
+        self._took_batches |= loaders.state.given != before
+        if self.is_watching:
+            self.is_last = _remaining(self._items) == 0
+        return item
+
+    def _end_turn(self, start: tuple[int, ...]) -> int:
+        """How many turns to skip. It may be more than there are."""
+        run = self._run
+        work, troubles, skipped, drives, called, _ = map(operator.sub, self._marks(), start)
+        if not self._costs and not (work or troubles):
+            run.idle.add(self.at)
+            self.is_watching = False
+            return 0
+        if not self.is_watching:
+            self._watch()
+            self._costs.append(work)
+            return 0
+        self._drives |= bool(drives)
+        self._costs.append(work + skipped + _WATCHING_A_TURN)
+        run.spent[self.at] += work + _WATCHING_A_TURN
+        budget = _BUDGET if self._drives else _BUDGET_TO_PREPARE
+        # A turn that calls a module for the first time is no repeat, as when a loop goes through layers.
+        is_new = called and len(calls.state.instances) == self._born and run.spent[self.at] < 10 * _BUDGET_TO_PREPARE
+        before, self._state = (
+            self._state,
+            carried.snapshot() if self._drives or troubles or self._is_due(budget) else None,
+        )
+        if before is not None and self._state is not None:
+            carried.note_resets(before, self._state)
+            self._states.append((before, self._state))
+        if len(self._states) < 2 or is_new or recorder.work < run.plan.uncut or _is_listed(self._items, self._turn):
+            return 0
+        return self._distance(budget, is_due=bool(troubles or skipped or self._is_cut))
+
+    def _is_due(self, budget: int) -> bool:
+        remaining = _remaining(self._items) or 0
+        return self._is_cut or self._run.spent[self.at] + remaining * min(self._costs) > budget
+
+    def _distance(self, budget: int, is_due: bool) -> int:
+        run, remaining = self._run, _remaining(self._items)
+        is_due = is_due or self._is_due(budget)
+        if remaining in (0, 1) or (remaining and not is_due) or (not is_due and self._turn & (self._turn + 1)):
+            return 0
+        goal = None
+        if len(self._holes) < _MOST_JUMPS:
+            goal = goals.next_goal(syntax.statement_at(self.at), self._visits, self._turn, self._tried)
+        ahead = goal.turn - self._turn - 1 if goal else None
+        if goal is None or ahead is None or (remaining and ahead >= remaining):
+            return (remaining - 1 if remaining else -1) if is_due else 0
+        if not is_due and run.spent[self.at] + ahead * min(self._costs) <= budget:
+            return 0
+        key = goal.side.at, goal.side.outcome
+        self._tried[key] += 1
+        run.attempts[key] += 1
+        return ahead
+
+    def _skip(self, count: int) -> Any:
+        """The item after `count` more. With -1, or where there are not so many, it is the last that can be found."""
+        run, item, skipped = self._run, _END, 0
+        self._is_cut = True
+        if self._source is WHILE or (count < 0 and isinstance(self._items, (itertools.count, itertools.cycle))):
+            skipped, self._is_leaving = max(count, 0), count < 0
+        elif type(self._source) is range:
+            self._items, skipped = iter(self._source[self._turn + 1 + count :]), count
+        else:
+            item, skipped = self._pass_over(count)
+        if skipped or self._is_leaving:
+            self._cut(skipped)
+            # Where the end is not in sight, a run with no cut is taken to be ten times as long.
+            stages.note_cut(skipped * min(self._costs) + self._is_leaving * 10 * run.spent[self.at])
+        following = self._pull() if item is _END else item
+        self.is_last |= self._is_leaving or item is not _END
+        return following
+
+    def _pass_over(self, count: int) -> tuple[Any, int]:
+        """Loaders give their last batch again meanwhile, at no cost."""
+        most = min(count, _MOST_COUNTED) if count > 0 else _MOST_UNCOUNTED
+        item, taken, limit = _END, 0, recorder.work + 4 * _BUDGET
+        with loaders.replaying():
+            while taken < most and recorder.work < limit:
+                chunk = deque(enumerate(itertools.islice(self._items, min(most - taken, 1 + taken // 8)), 1), maxlen=1)
+                if not chunk:
+                    return item, max(taken - 1, 0)
+                taken, item = taken + chunk[0][0], chunk[0][1]
+        self._is_leaving = taken != count
+        return (item, max(taken - 1, 0)) if self._is_leaving else (_END, taken)
+
+    def _cut(self, skipped: int) -> None:
+        run, node = self._run, syntax.statement_at(self.at)
+        cut = Doubt("cut", "", places.span_of(self.at[0], getattr(node, "iter", None) or getattr(node, "test", node)))
+        carried.advance(self._states, skipped, node, self._frame, cut)
+        loaders.advance(skipped)
+        self._state = carried.snapshot()
+        self._holes.append((self._turn + 1 - sum(count for _, count in self._holes), skipped))
+        self._turn += skipped
+        undecided = [at for at in self._tests() if len(run.trace.sides[at]) == 1 and is_volatile(at, node)]
+        run.trace.doubt_keys(cut, map(syntax.statement_at, undecided))
+        if self._told:
+            run.trace.doubt_statement(cut, self.at[0], node)
+        elif not self._took_batches and goals.may_end_unseen(node, self._visits):
+            run.trace.doubt_keys(cut, [key for key, _ in index_of(self.at[0]).set_by(node)])
+
+    def _tests(self) -> list[At]:
+        return list(dict.fromkeys(side.at for at in self._visits for side in goals.sides_of(at)))
+
+    def _leave(self) -> None:
+        node = syntax.statement_at(self.at)
+        if self._run.overdue:
+            gaps.doubt_loop(self.at, self._run.trace.skipped[-1])
+        elif self._is_leaving and isinstance(node, ast.While) and isinstance(node.test, ast.Constant):
+            inner = [each for statement in node.body for each in syntax.own_nodes(statement)]
+            if not any(isinstance(each, (ast.Break, ast.Return)) for each in inner):
+                raise KeyboardInterrupt  # That is how such a program ends.
+            if not any(isinstance(each, ast.Break) for each in inner):
+                raise Unavailable(Doubt("loop", "", places.span_of(self.at[0], node.test)))
+
+
+def _inner(items: Any) -> list[Any]:
+    """What `enumerate`, `zip` or `map` draws from."""
+    if type(items) not in (enumerate, zip, map):
+        return [items]
+    given = items.__reduce__()[1]
+    return [leaf for each in given if hasattr(each, "__next__") for leaf in _inner(each)]
+
+
+def _remaining(items: Iterator[Any]) -> int | None:
+    with suppress(TypeError, OverflowError):
+        counts = [
+            each.remaining() if isinstance(each, loaders.Batches) else operator.length_hint(each, -1)
+            for each in _inner(items)
+        ]
+        known = [count for count in counts if count is not None and count >= 0]
+        return min(known) if known and len(known) == len(counts) else None
+    return None
+
+
+def _is_listed(items: Iterator[Any], turn: int) -> bool:
+    counted = any(isinstance(each, (loaders.Batches, type(iter(range(0))))) for each in _inner(items))
+    remaining = _remaining(items)
+    return not counted and remaining is not None and turn + remaining < _MOST_LISTED

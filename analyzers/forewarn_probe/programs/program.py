@@ -1,0 +1,134 @@
+"""One run of one file, with all that it imports. Programs share a process, and each has a world of its own."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from forewarn_probe import search_path
+from forewarn_probe.engine import calls, defaults, stages
+from forewarn_probe.flow import trace
+from forewarn_probe.guard import overlay
+from forewarn_probe.programs import handlers
+from forewarn_probe.protocol import Doubt, Gap, Launch, Plan, Span
+from forewarn_probe.stand_ins import arguments, dependencies
+from forewarn_probe.syntax import At
+
+if TYPE_CHECKING:
+    from forewarn_probe.programs.loops import Loop
+
+
+class Program:
+    def __init__(self, path: str, plan: Plan, launch: Launch) -> None:
+        self.path = path
+        self.plan = plan
+        self.launch = launch
+        self.loaded: dict[str, ModuleType] = {}
+        """The user's modules, by their files."""
+        self.mode: str | None = None
+        """`script`, `function` or `comment`. With None, the hooks let all code run as it is."""
+        self.trace = trace.Trace()
+        self.progress = stages.Progress()
+        self.overlay = overlay.Overlay(fallback="" if launch.folder else plan.root)
+        dependencies.watch(self.overlay)
+
+        self.ran: set[At] = set()
+        self.gaps: dict[Doubt, Gap] = {}
+        self.left_out: dict[At, Doubt] = {}
+        self.settled: dict[object, Doubt] = {}
+        """What became of each error, by its place and kind."""
+        self.caught: dict[At, tuple[Span, str, bool]] = {}
+        """Where and what each `try` has caught, and whether that came out of a function of the user's."""
+        self.managers: handlers.Managers = {}
+        self.failed_at: Span | None = None
+        self.troubles = 0
+        """How often a statement was left out, or lacked a value."""
+        self.faults = 0
+        self.overdue = False
+
+        self.loops: list[Loop] = []
+        self.idle: set[At] = set()
+        """The loops whose first turn did no tensor work."""
+        self.spent: Counter[At] = Counter()
+        self.attempts: Counter[object] = Counter()
+        self.resets: set[object] = set()
+        self.uncut = 0
+        """The work of a run with no loop cut, up to the last error that it could confirm."""
+        self.doubted_after_cut = False
+
+        self._modules: dict[str, ModuleType] = {}
+        self._process: tuple[Any, ...] | None = None
+
+    def enter(self) -> None:
+        """Take up the process as this program left it, or as a new one has it."""
+        global current
+        if current is self:
+            return
+        if current is None:
+            _fresh[:] = list(sys.path), dict(os.environ), sys.modules["__main__"]
+        else:
+            current._leave()
+        current = self
+        trace.current, stages.current, overlay.current = self.trace, self.progress, self.overlay
+        calls.state.program = self
+        arguments.given = self.launch.arguments
+        sys.modules.update(self._modules)
+        if self._process is None:
+            self._start()
+            return
+        sys.path[:], sys.argv, folder, environment, settings = self._process
+        _set_environment(environment)
+        defaults.restore(settings)
+        with suppress(OSError):
+            os.chdir(folder)
+
+    def _start(self) -> None:
+        sys.path[:] = _fresh[0]
+        _set_environment(_fresh[1])
+        defaults.restore(defaults.Defaults())
+        sys.argv = [self.path, *(self.launch.arguments or ())]
+        search_path.enter(self.path, self.plan.root, self.launch.folder if self.launch.as_module else None)
+        os.chdir(next(filter(os.path.isdir, [self.launch.folder or Path(self.path).parent, self.plan.root, "."])))
+
+    def _leave(self) -> None:
+        self._process = list(sys.path), sys.argv, os.getcwd(), dict(os.environ), defaults.current()
+        own = set(map(id, self.loaded.values()))
+        self._modules = {name: module for name, module in sys.modules.items() if id(module) in own}
+        packages = {name.partition(".")[0] for name in self._modules}
+        # Folders with no `__init__.py` are modules too, and hold on to those inside them.
+        self._modules.update(
+            (name, module)
+            for name, module in sys.modules.items()
+            if name.partition(".")[0] in packages and getattr(module, "__file__", None) is None
+        )
+        for name in self._modules:
+            del sys.modules[name]
+        sys.modules.setdefault("__main__", _fresh[2])
+
+    def may_catch(self, error: BaseException) -> bool:
+        """Whether the user's code on the stack may catch the error, if it is raised now."""
+        return handlers.may_catch(error, sys._getframe(1), self.managers, libraries=False)
+
+    @contextmanager
+    def running_as(self, mode: str) -> Iterator[None]:
+        outer, self.mode = self.mode, mode
+        try:
+            yield
+        finally:
+            self.mode = outer
+
+
+current: Program = None  # type: ignore[assignment]
+_fresh: list[Any] = []
+
+
+def _set_environment(wanted: dict[str, str]) -> None:
+    if dict(os.environ) != wanted:
+        os.environ.clear()
+        os.environ.update(wanted)

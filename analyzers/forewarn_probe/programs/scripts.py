@@ -1,0 +1,108 @@
+"""Runs a file from its first line to its last, and then the functions in it that nothing has called."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from types import ModuleType
+from typing import Any
+
+from forewarn_probe import channel, places, syntax
+from forewarn_probe.doubts import Unavailable
+from forewarn_probe.engine import evidence, faults
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.programs import compiling, configs, coverage, deadline, gaps, modules, program
+from forewarn_probe.protocol import Doubt, Site
+
+
+def run(as_main: bool) -> ModuleType:
+    """The current program's file. Raises only if that cannot be read."""
+    run = program.current
+    with run.running_as("script"), deadline.after(run.plan.seconds):
+        module = modules.open_file(run.path, as_main)
+        units = modules.pending(module)
+        try:
+            while units:
+                _execute(units.popleft(), module)
+        except SystemExit as error:
+            _judge_exit(error)
+        except KeyboardInterrupt:
+            pass
+    if run.path == run.plan.path and (run.plan.launches or run.progress.reached or run.failed_at):
+        channel.emit(coverage.account(run))
+    # Models may be defined below the exit.
+    with run.running_as("function"):
+        for unit in [unit for unit in units if unit.defines]:
+            _execute(unit, module)
+    return module
+
+
+def _execute(unit: compiling.Unit, module: ModuleType) -> None:
+    try:
+        modules.execute(unit, module)
+    except (Exception, Unavailable) as error:
+        doubt = gaps.judge(error)
+        program.current.left_out[unit.path, unit.node.lineno, unit.node.col_offset] = doubt
+        for name in syntax.names_bound(unit.node):
+            vars(module).setdefault(name, Missing(doubt))
+
+
+def _judge_exit(exit: SystemExit) -> None:
+    stack = [place for _, place in places.raised_in(exit)]
+    reasons = evidence.about(exit, [place.span() for place in stack], None)
+    if isinstance(exit.__context__, Exception) and exit.code:
+        gaps.judge(exit.__context__)  # A handler has only reported it.
+    elif guesses := [
+        each for each in reasons if each.kind in ("absent", "branch") or (exit.code and each.kind != "fault")
+    ]:
+        gaps.note_gap(guesses[0], stack)
+    elif exit.code and not reasons:
+        gaps.note_gap(Doubt("exit", "", faults.place_of(exit)), stack)
+
+
+def call(site: Site, module: ModuleType) -> None:
+    """Call a function, unless the program has. What it needs as arguments is missing."""
+    run = program.current
+    nodes = (node for node in ast.walk(compiling.parse(site.path)) if isinstance(node, ast.FunctionDef))
+    node = next((node for node in nodes if node.lineno == site.line), None)
+    if node is None or _is_known_to_fail(node):
+        return
+    if any((site.path, each.lineno, each.col_offset) in run.ran for each in node.body):
+        return
+    # Its decorators may parse the command line or come from a package that is not here.
+    node.decorator_list = []
+    defined: dict[str, Any] = {}
+    with run.running_as("function"), deadline.after(run.plan.seconds):
+        try:
+            with channel.working(f"{site.path}:{site.line}"):
+                exec(compiling.compiled(site.path, node, compiling.flags_of(site.path)), vars(module), defined)
+                if function := defined.get(node.name):
+                    function(**_arguments(function, site))
+        except (Exception, Unavailable) as error:
+            gaps.judge(error)
+        except (SystemExit, KeyboardInterrupt):
+            return
+
+
+def _arguments(function: object, site: Site) -> dict[str, object]:
+    named = [
+        name
+        for name, each in inspect.signature(function).parameters.items()  # type: ignore[arg-type]
+        if each.default is each.empty and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+    ]
+    given: dict[str, object] = {name: Missing(Doubt("argument", name)) for name in named}
+    return {**given, named[0]: configs.load(site.config)} if site.config and named else given
+
+
+def _is_known_to_fail(test: ast.FunctionDef) -> bool:
+    return any(re.search(r"xfail|expectedFailure|skip\b", ast.unparse(each)) for each in test.decorator_list)
+
+
+def build(config: str) -> None:
+    """The model that a Hydra config names."""
+    with program.current.running_as("function"):
+        try:
+            configs.build(config)
+        except (Exception, Unavailable) as error:
+            gaps.judge(error)

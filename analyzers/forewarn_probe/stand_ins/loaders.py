@@ -1,0 +1,205 @@
+"""A `DataLoader` that loads only the batches that a run uses, with no workers."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.utils import data
+from torch.utils.data import DataLoader, IterableDataset, Subset
+
+from forewarn_probe import doubts, syntax
+from forewarn_probe.engine import stages
+from forewarn_probe.engine.record import recorder
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Write, indexes
+from forewarn_probe.places import is_user_file
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.stand_ins.vision.datasets import Images
+
+# These may give the items in any order, so the dataset's own will do.
+_UNSELECTIVE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
+FOR_A_LIBRARY = 3
+"""A library's own loop has no hooks, so it gets the first two batches and the last."""
+_MOST_LABELS = 5000
+_END: Any = object()
+
+
+@dataclass
+class _State:
+    given: int = 0
+    """How many batches all loaders have given."""
+    in_a_loop: bool = False
+    """Whether a loop of the user's is asking, which is cut like any other."""
+    replays: bool = False
+    drawn_from: weakref.WeakSet[Batches] = field(default_factory=weakref.WeakSet)
+    """Those that `next` has been called on, by code inside a loop."""
+
+
+state = _State()
+
+
+def install() -> None:
+    DataLoader.__iter__ = lambda self: Batches(self)  # type: ignore[method-assign, assignment, return-value]
+
+
+@contextmanager
+def replaying() -> Iterator[None]:
+    """For turns that are skipped: a loader gives its latest batch again, but for its last, which may be short."""
+    outer, state.replays, state.in_a_loop = state.in_a_loop, True, True
+    try:
+        yield
+    finally:
+        state.replays, state.in_a_loop = False, outer
+
+
+def note_library_cut() -> None:
+    """The weights are less trained than they would be, and whatever the user's objects pile up is short."""
+    cut = Doubt("cut", "")
+    doubts.note(cut)
+    stages.note_cut(sys.maxsize // 1000)
+    for index in indexes():
+        piles = (key for key, writes in index.writes.items() if key[0] in (ATTRIBUTE, GLOBAL) and _piles_up(writes))
+        trace.current.doubt_keys(cut, piles)
+
+
+def _piles_up(writes: list[Write]) -> bool:
+    """What a constructor adds to is whole."""
+    adding = (each.statement for each in writes if isinstance(each.statement, (ast.AugAssign, ast.Expr)))
+    return any(getattr(syntax.function_around(each), "name", "__init__") != "__init__" for each in adding)
+
+
+def advance(turns: int) -> None:
+    for batches in list(state.drawn_from):
+        batches.skip(turns)
+    state.drawn_from.clear()
+
+
+class Batches:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader = loader
+        self._is_stream = isinstance(loader.dataset, IterableDataset)
+        self._keys = _stream(loader) if self._is_stream else _indices(loader)
+        self._ahead = next(self._keys, _END)
+        self._taken = 0
+        self._latest: Any = _END
+
+    def __iter__(self) -> Batches:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def remaining(self) -> int | None:
+        try:
+            return max(len(self._loader) - self._taken, 0)
+        except (TypeError, NotImplementedError):
+            return None
+
+    def skip(self, count: int) -> None:
+        """At most up to the last batch."""
+        for _ in range(0 if self._is_stream else min(count, (self.remaining() or 0) - 1)):
+            self._take()
+
+    def _take(self) -> Any:
+        keys, self._ahead = self._ahead, next(self._keys, _END)
+        self._taken += 1
+        return keys
+
+    def __next__(self) -> Any:
+        if not state.in_a_loop and is_user_file(sys._getframe(1).f_code.co_filename):
+            state.drawn_from.add(self)
+        elif not state.in_a_loop and self._taken == FOR_A_LIBRARY - 1 and self.remaining() not in (0, 1):
+            note_library_cut()
+            self.skip(sys.maxsize)
+            self._keys = iter(()) if self._is_stream else self._keys
+        if self._ahead is _END:
+            raise StopIteration
+        state.given += 1
+        is_replay = state.replays and self._latest is not _END
+        if is_replay and self._is_stream and self.remaining() not in (0, 1):
+            self._taken += 1
+            return _copied(self._latest)
+        keys = self._take()
+        if is_replay and self._is_stream:
+            self._ahead = _END
+        if not is_replay or self._ahead is _END:
+            self._latest = self._load(keys)
+        return _copied(self._latest)
+
+    def _load(self, keys: Any) -> Any:
+        loader, dataset = self._loader, self._loader.dataset
+        is_batched, work = loader.batch_sampler is not None, recorder.work
+        stages.current.drives += 1
+        if self._is_stream:
+            items = keys
+        elif not is_batched:
+            items = dataset[keys]
+        elif getattr(type(dataset), "__getitems__", None):
+            items = dataset.__getitems__(list(keys))  # type: ignore[attr-defined]
+        else:
+            items = [dataset[key] for key in keys]
+        is_short = is_batched and self._taken > 1 and len(keys) < (loader.batch_size or 0)
+        stages.current.short_batch = len(keys) if is_short else None
+        batch = loader.collate_fn(items)
+        recorder.work = max(recorder.work, work + (len(keys) // 2 if is_batched else 1))
+        return batch
+
+
+def _copied(batch: Any) -> Any:
+    """New containers around the same tensors, since a turn may take from its batch."""
+    if type(batch) in (list, tuple):
+        return type(batch)([each if type(each) is Tensor else _copied(each) for each in batch])
+    return batch if isinstance(batch, (Tensor, tuple, str, int, float)) else copy.copy(batch)
+
+
+def _stream(loader: DataLoader[Any]) -> Iterator[Any]:
+    items = iter(loader.dataset)
+    if loader.batch_size is None:
+        yield from items
+        return
+    while (batch := list(itertools.islice(items, loader.batch_size))) and (
+        len(batch) == loader.batch_size or not loader.drop_last
+    ):
+        yield batch
+
+
+def _indices(loader: DataLoader[Any]) -> Iterator[Any]:
+    count, sampler = loader.batch_size, loader.sampler
+    pool: Sequence[Any]
+    if count is None:
+        yield from sampler if loader.batch_sampler is None else loader.batch_sampler
+        return
+    if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(loader.dataset):  # type: ignore[arg-type]
+        pool = range(len(sampler))
+    elif isinstance(sampler, data.SubsetRandomSampler):
+        pool = sampler.indices.tolist() if isinstance(sampler.indices, Tensor) else sampler.indices
+    else:
+        yield from loader.batch_sampler or ()
+        return
+    for start in range(0, len(pool) - (count - 1 if loader.drop_last else 0), count):
+        chosen = pool[start : start + count]
+        yield chosen if start else _with_highest_label(loader.dataset, list(chosen), pool)
+
+
+def _with_highest_label(dataset: Any, chosen: list[Any], pool: Sequence[Any]) -> list[Any]:
+    """A head with too few classes fails only on a batch that holds the highest."""
+    if _label(dataset, chosen[0]) is not None:
+        highest = max(pool[:_MOST_LABELS], key=lambda index: _label(dataset, index) or 0)
+        if highest not in chosen:
+            chosen[-1] = highest
+    return chosen
+
+
+def _label(dataset: Any, index: Any) -> int | None:
+    while isinstance(dataset, Subset):
+        dataset, index = dataset.dataset, dataset.indices[index]
+    return dataset.label_at(index) if isinstance(dataset, Images) else None

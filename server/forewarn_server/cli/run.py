@@ -1,0 +1,68 @@
+"""`forewarn run`."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from forewarn.api import Launch, Result, Span, run_script, shorten_path
+from forewarn.errors import ForewarnError
+from forewarn.project.cells import Cells
+from forewarn.report import FileReport, Position, Range
+from forewarn.runner.pool import ProbePool
+from forewarn_server.cli.check import print_report, show, status_of
+from forewarn_server.cli.progress import show_stages
+from forewarn_server.cli.terminal import printable
+from forewarn_server.cli.text import location
+
+_STYLES = {"finished": "bold green", "failed": "bold red", "stopped": "bold blue"}
+_MOST_UNREACHED = 10
+
+
+def run(options: argparse.Namespace, probes: ProbePool) -> int:
+    name, *arguments = options.command_line
+    path = _module(name) if options.module else Path(os.path.abspath(name))
+    if not path.is_file():
+        raise ForewarnError(f"no such file: {name}")
+    launch = Launch(arguments, os.getcwd(), options.module)
+    with show_stages(sys.stderr, printable(name)) as on_stage:
+        result, stages = run_script(path, launch, {"python": options.python}, on_stage, probes)
+    print_report(result, options.format, offer_fix=False)
+    for file in result.report.files if options.format == "text" else ():
+        if file.runs:
+            show(_account(file, stages, result))
+    return status_of(result.report, options.strict)
+
+
+def _module(name: str) -> Path:
+    """As `python -m` finds it in the working folder, or in `src` for a project that is installed from there."""
+    stems = [folder.joinpath(*name.split(".")) for folder in (Path.cwd(), Path.cwd() / "src")]
+    files = (file for stem in stems for file in (stem / "__main__.py", stem.parent / f"{stem.name}.py"))
+    if found := next(filter(Path.is_file, files), None):
+        return found
+    raise ForewarnError(f"no module named {name} in this folder")
+
+
+def _account(file: FileReport, stages: dict[str, Span | None], result: Result) -> Iterator[Text]:
+    cells, [run] = Cells(result.texts), file.runs
+    if file.unreached:
+        yield Text("\nNot reached:", "bold")
+    for each in file.unreached[:_MOST_UNREACHED]:
+        yield Text(f"  {location(file.path, each.range, cells)}: {printable(each.reason)}")
+    if (more := len(file.unreached) - _MOST_UNREACHED) > 0:
+        yield Text(f"  and {more} more, which `--format json` lists")
+    command = printable(shlex.join([file.path, *run.arguments]))
+    ending = f" at {_line(file.path, run.line, cells)}" if run.line else ""
+    yield Text.assemble(
+        "\n", (command, "bold"), " ", (run.status, _STYLES[run.status]), ending, ". It reached:" if stages else "."
+    )
+    for stage, span in stages.items():
+        yield Text(f"  {stage:12}{_line(shorten_path(span.path), span.line, cells) if span else ''}")
+
+
+def _line(path: str, line: int, cells: Cells) -> str:
+    return location(path, Range(Position(line, 1), Position(line, 1)), cells).rpartition(":")[0]
