@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-FOLDER = Path(__file__).parent.parent / "tests" / "history"
+FOLDER = Path(__file__).parent.parent / "tests" / "deprecations"
 
 
 def main():

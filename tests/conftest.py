@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-pytest.register_assert_rewrite("programs")
+pytest.register_assert_rewrite("expectations")
 
-from forewarn.session import Session  # noqa: E402
-from programs import Project  # noqa: E402
+from expectations import Project  # noqa: E402
+from forewarn.check.session import Session  # noqa: E402
 
 # With torch and the backends loaded, each full collection takes a second.
 gc.set_threshold(50_000)

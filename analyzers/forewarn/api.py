@@ -5,20 +5,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
 from pathlib import Path
 
+from forewarn.check.result import Result, result_of, shorten_path, shorten_paths
+from forewarn.check.session import Session
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.errors import ForewarnError
-from forewarn.head_start import jobs_for
-from forewarn.mending import Mending
-from forewarn.merge import merge
-from forewarn.outcome import Outcome, Summary
-from forewarn.project.cells import Cells
-from forewarn.project.discovery import is_excluded, python_files
+from forewarn.fixes.apply import Autofix
 from forewarn.project.settings import Settings, load_settings, locate_python, validate
-from forewarn.report import Diagnostic, FileReport, Report
+from forewarn.project.walk import is_excluded, python_files
+from forewarn.report import Report
 from forewarn.runner.pool import ProbePool
-from forewarn.session import Session
+from forewarn.runner.prewarm import jobs_for
 from forewarn_probe.protocol import Launch, Span
 
 __all__ = ["Launch", "Progress", "Result", "Span", "check", "run", "run_script", "shorten_path", "shorten_paths"]
@@ -26,18 +24,6 @@ __all__ = ["Launch", "Progress", "Result", "Span", "check", "run", "run_script",
 StrPath = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 """Called with the number of files done, and of all files."""
-
-
-@dataclass(frozen=True)
-class Result:
-    report: Report
-    """A notebook's places are still those of its script."""
-    texts: Mapping[str, str]
-    """The text that the report's ranges refer to, by the report's paths."""
-    summaries: list[Summary]
-
-    def by_cell(self) -> Report:
-        return Cells(self.texts).report(self.report)
 
 
 def check(
@@ -62,11 +48,11 @@ def run(
     overrides: Mapping[str, object],
     jobs: int | None = None,
     progress: Progress = lambda done, total: None,
-    mending: Mending | None = None,
+    autofix: Autofix | None = None,
     force_exclude: bool = False,
     probes: ProbePool | None = None,
 ) -> Result:
-    """With `mending`, the report is of what is left once it has applied the safe fixes.
+    """With `autofix`, the report is of what is left once it has applied the safe fixes.
 
     With `force_exclude`, the `exclude` setting holds for files that are named too.
     """
@@ -77,7 +63,7 @@ def run(
         if not (force_exclude and is_excluded(path, settings))
     }
     with Session(jobs, probes) as session:
-        outcomes = _check_all(session, files, jobs, progress, mending)
+        outcomes = _check_all(session, files, jobs, progress, autofix)
     return result_of(outcomes)
 
 
@@ -99,18 +85,6 @@ def _settings_given(overrides: Mapping[str, object]) -> Mapping[str, object]:
     return given
 
 
-def result_of(outcomes: list[Outcome]) -> Result:
-    reports = merge(report for outcome in outcomes for report in outcome.files)
-    return Result(
-        Report(files=[shorten_paths(report) for report in reports]),
-        {shorten_path(str(path)): text for outcome in outcomes for path, text in outcome.texts.items()},
-        # A script and the file of its model both sum that model up.
-        list(
-            {(each.path, each.range, each.target): each for outcome in outcomes for each in outcome.summaries}.values()
-        ),
-    )
-
-
 def _collect(paths: Iterable[StrPath], overrides: Mapping[str, object]) -> dict[Path, Settings]:
     files = {}
     for name in paths:
@@ -130,7 +104,7 @@ def _collect(paths: Iterable[StrPath], overrides: Mapping[str, object]) -> dict[
 
 
 def _check_all(
-    session: Session, files: Mapping[Path, Settings], jobs: int, progress: Progress, mending: Mending | None
+    session: Session, files: Mapping[Path, Settings], jobs: int, progress: Progress, autofix: Autofix | None
 ) -> list[Outcome]:
     cancel = threading.Event()
     pool = ThreadPoolExecutor(jobs)
@@ -148,24 +122,7 @@ def _check_all(
 
     try:
         outcomes = check_each(sorted(files), {})
-        return list((mending.run(outcomes, check_each) if mending else outcomes).values())
+        return list((autofix.run(outcomes, check_each) if autofix else outcomes).values())
     finally:
         cancel.set()
         pool.shutdown(cancel_futures=True)
-
-
-def shorten_path(path: str) -> str:
-    here = Path.cwd()
-    return Path(path).relative_to(here).as_posix() if Path(path).is_relative_to(here) else path
-
-
-def shorten_paths(report: FileReport) -> FileReport:
-    def shorten(diagnostic: Diagnostic) -> Diagnostic:
-        related = [replace(place, path=shorten_path(place.path)) for place in diagnostic.related]
-        fixes = [
-            replace(fix, edits=[replace(edit, path=shorten_path(edit.path)) for edit in fix.edits])
-            for fix in diagnostic.fixes
-        ]
-        return replace(diagnostic, related=related, fixes=fixes)
-
-    return replace(report, path=shorten_path(report.path), diagnostics=list(map(shorten, report.diagnostics)))

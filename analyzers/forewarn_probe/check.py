@@ -14,16 +14,20 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from forewarn_probe import asking, channel, comments, doubts, operators, originals, search_path, shapes, stand_ins
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, cuda, faults, hollow, layers, missing, other_mode
-from forewarn_probe.engine.cuda import mismatches
+from forewarn_probe import observers, stand_ins
+from forewarn_probe.diagnosis import faults, other_mode
+from forewarn_probe.engine import calls, cuda, hollow, layers, missing
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.infer import declared
-from forewarn_probe.infer import models as inference
-from forewarn_probe.places import is_user_file, sources
+from forewarn_probe.inputs import comments, declared
+from forewarn_probe.inputs import models as inference
+from forewarn_probe.observers.backward import BackwardPasses
+from forewarn_probe.observers.broadcasts import Broadcasts
+from forewarn_probe.observers.devices import watching
+from forewarn_probe.observers.layer_table import LayerTables
+from forewarn_probe.observers.shape_hints import summary
+from forewarn_probe.observers.shape_hints.watching import ShapeWatcher, WatchedCall
 from forewarn_probe.programs import compiling, configs, gaps, modules, scripts
 from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import (
@@ -39,8 +43,11 @@ from forewarn_probe.protocol import (
     ShapesDone,
     Unchecked,
 )
-from forewarn_probe.sights import summary
-from forewarn_probe.sights.watching import Run, Watcher
+from forewarn_probe.runtime import channel, context, doubts, search_path
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import is_user_file, sources
+from forewarn_probe.targets import selection
+from forewarn_probe.torch_compat import schemas
 
 # A run with real values is tried only where all the tensors together stay below this.
 _AFFORDABLE_BYTES = 1 << 30
@@ -48,19 +55,20 @@ _AFFORDABLE_BYTES = 1 << 30
 
 def run(plan: Plan, emit: Callable[[Message], None]) -> None:
     if plan.operators is not None:
-        emit(operators.describe(plan.operators))
+        emit(schemas.describe(plan.operators))
         return
+    context.reset()
     check = Check(plan, emit)
     engine = Hollow(None) if plan.real else Hollow()
     with recorder, engine:
-        with mismatches.watched():
+        with watching.watched():
             check.shapes()
         if check.watcher:
             emit(summary.of(list(check.runs), check.watcher.sites))
         programs = check.programs.values()
         uncut, cut = max(each.uncut for each in programs), any(each.doubted_after_cut for each in programs)
         emit(ShapesDone(engine.skipped_bytes * max(1, uncut / (1 + recorder.work)) < _AFFORDABLE_BYTES, uncut, cut))
-        asking.ask_all(plan)
+        selection.ask_all(plan)
 
 
 class Check:
@@ -68,14 +76,14 @@ class Check:
         self.plan = plan
         self.settled: set[str | None] = set()
         """The models that need no further example."""
-        self.runs: list[Run] = []
+        self.runs: list[WatchedCall] = []
         self.programs: dict[str, Program] = {}
 
         def listen(message: Message) -> None:
-            if isinstance(message, Run):
+            if isinstance(message, WatchedCall):
                 self.runs.append(message)
                 return
-            if mismatches.is_repeat(message):
+            if watching.is_repeat(message):
                 return
             if isinstance(message, Ran) or (
                 isinstance(message, Fault) and all(d.kind in ABOUT_VALUES for d in message.doubts)
@@ -87,9 +95,9 @@ class Check:
 
         channel.connect(listen, plan.skip)
         _prepare_process(plan)
-        self.watcher = Watcher(plan.path) if plan.sights else None
-        if self.watcher:
-            self.watcher.install()
+        self.watcher = ShapeWatcher(plan.path) if plan.shape_hints else None
+        tables = LayerTables() if plan.layers else None
+        observers.attach(BackwardPasses(), Broadcasts(), *filter(None, [tables, self.watcher]))
 
     def key(self, candidate: Candidate) -> str:
         return f"{self.plan.path}:{candidate.line}"
@@ -178,9 +186,9 @@ def get_ready() -> None:
     modules.install()
     configs.install()
     doubts.outside_trials, missing.on_use = gaps.note_doubt, gaps.on_use
-    originals.remember()
     cuda.install(is_user_file)
     calls.install()
+    selection.install_entry_points()
     stand_ins.install()
 
 
@@ -198,5 +206,3 @@ def _prepare_process(plan: Plan) -> None:
     sources.update(plan.sources)
     compiling.counted.update([plan.path, *(site.path for site in plan.sites)])
     calls.state.real = plan.real
-    if plan.layers:
-        shapes.install()

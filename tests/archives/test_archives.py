@@ -16,7 +16,7 @@ from forewarn.archives import container
 from forewarn.archives.container import NoArchive, NoCode, open_archive
 from forewarn.archives.judging import judge
 from forewarn.rules.common.pages import page
-from forewarn_probe import operators
+from forewarn_probe.torch_compat import schemas
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SAVED = Path(__file__).with_name("saved")
@@ -58,7 +58,7 @@ def test_a_verdict_is_what_a_load_and_a_call_do(project, path):
     # An upgrader's code is inlined, and has no file.
     graphs = [each._c._get_method(name).inlined_graph for each in model.modules() for name in each._c._method_names()]
     inlined = set(re.findall(r"= (aten::\w+)\(.*# <string>", str(graphs)))
-    upgradable = {name.partition(".")[0] for name in operators.describe([]).upgraders}
+    upgradable = {name.partition(".")[0] for name in schemas.describe([]).upgraders}
     assert {each.op for each in found if "rewritten on load" in each.message} == inlined & upgradable
 
 
@@ -186,7 +186,7 @@ def test_damage_gives_a_verdict_or_one_line(tmp_path, original, part, cuts):
     else:
         repacked(original, path, lambda name, data: damaged(data) if name.endswith(part) else data)
     try:
-        fates = judge(open_archive(path), operators.describe).fates
+        fates = judge(open_archive(path), schemas.describe).fates
     except (NoArchive, NoCode) as refusal:
         assert str(refusal).isprintable()
     else:

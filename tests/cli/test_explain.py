@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from expectations import Project
 from forewarn.rules.common.pages import manual, page, rules
 from forewarn_server.cli.main import main
-from programs import Project
 
 
 @pytest.mark.parametrize(

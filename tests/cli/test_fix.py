@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from forewarn.diagnostics.outcome import Outcome
+from forewarn.fixes.apply import Autofix
 from forewarn.fixes.editing import apply, compatible
-from forewarn.mending import Mending
-from forewarn.outcome import Outcome
 from forewarn.project.files import Files
 from forewarn.report import Diagnostic, Edit, FileReport, Fix, Position, Range
+from forewarn_server.cli.autofix import print_diff
 from forewarn_server.cli.main import main
-from forewarn_server.cli.mending import print_diff
 
 DIGITS = (Path(__file__).parents[2] / "examples/digits.py").read_bytes()
 
@@ -38,7 +38,7 @@ def outcome(texts: dict[Path, str], edits: list[Edit], safe: bool = True) -> Out
 
 def mend(
     *paths: Path, dry: bool = False, swaps: dict[str, str] | None = None, between: Callable[[], object] = lambda: None
-) -> Mending:
+) -> Autofix:
     swaps = swaps or {"a": "b"}
 
     def check(paths, buffers):
@@ -51,10 +51,10 @@ def mend(
             ]
             yield path, outcome({path: source.text}, edits[:1])
 
-    mending, first = Mending(dry), dict(check(paths, {}))
+    autofix, first = Autofix(dry), dict(check(paths, {}))
     between()
-    mending.run(first, lambda paths, buffers: dict(check(paths, buffers)))
-    return mending
+    autofix.run(first, lambda paths, buffers: dict(check(paths, buffers)))
+    return autofix
 
 
 def test_diff_shows_what_fix_then_does(file: Path, capfd: pytest.CaptureFixture[str]) -> None:
@@ -92,14 +92,14 @@ def test_only_the_fixes_change_and_the_diff_is_a_patch(file: Path, data: bytes, 
 def test_a_link_stays_one_and_its_file_is_fixed_once(file: Path) -> None:
     file.write_text("a")
     (link := file.with_name("link.py")).symlink_to(file)
-    mending = mend(link, file, swaps={"a": "long"})
-    assert (link.is_symlink(), file.read_text(), len(mending.fixes), mending.left_alone) == (True, "long", 1, {})
+    autofix = mend(link, file, swaps={"a": "long"})
+    assert (link.is_symlink(), file.read_text(), len(autofix.fixes), autofix.left_alone) == (True, "long", 1, {})
 
 
 def test_a_file_that_changed_is_left_alone(file: Path) -> None:
     file.write_text("a")
-    mending = mend(file, between=lambda: file.write_text("a = 1"))
-    assert (file.read_text(), mending.left_alone) == ("a = 1", {file: "it changed since it was read"})
+    autofix = mend(file, between=lambda: file.write_text("a = 1"))
+    assert (file.read_text(), autofix.left_alone) == ("a = 1", {file: "it changed since it was read"})
 
 
 def test_a_fix_that_needs_a_read_only_file_changes_no_file(file: Path) -> None:
@@ -107,14 +107,14 @@ def test_a_fix_that_needs_a_read_only_file_changes_no_file(file: Path) -> None:
     for path in texts:
         path.write_text("a")
     config.chmod(0o444)
-    mending = Mending(dry=False)
-    mending.run({file: outcome(texts, [edit(1, 2, "b", path) for path in texts])}, lambda *_: {})
-    assert (file.read_text(), config.read_text(), mending.left_alone) == ("a", "a", {config: "it is read-only"})
+    autofix = Autofix(dry=False)
+    autofix.run({file: outcome(texts, [edit(1, 2, "b", path) for path in texts])}, lambda *_: {})
+    assert (file.read_text(), config.read_text(), autofix.left_alone) == ("a", "a", {config: "it is read-only"})
 
 
 def test_an_unsafe_fix_is_not_applied(file: Path) -> None:
     file.write_text("a")
-    Mending(dry=False).run({file: outcome({file: "a"}, [edit(1, 2, "b", file)], safe=False)}, lambda *_: {})
+    Autofix(dry=False).run({file: outcome({file: "a"}, [edit(1, 2, "b", file)], safe=False)}, lambda *_: {})
     assert file.read_text() == "a"
 
 

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from forewarn_probe import doubts
 from forewarn_probe.engine import cuda, edges
 from forewarn_probe.engine.hollow import Hollow, is_hollow, is_on_gpu, is_tainted
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.runtime import doubts
 
 LARGE: dict[str, list[str]] = json.loads(Path(__file__).with_name("large.json").read_text())
 USER_FILE = "<program>"

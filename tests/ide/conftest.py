@@ -8,7 +8,7 @@ def look(project):
     def look(text, change=lambda text: text):
         path = project.write("model.py", text)
         path.write_bytes(change(project.texts["model.py"]).encode())
-        *_, outcome = project.session.check(path, project.settings(targets=[]), sights=True)
+        *_, outcome = project.session.check(path, project.settings(targets=[]), shape_hints=True)
         return path, outcome
 
     return look

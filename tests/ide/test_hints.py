@@ -151,7 +151,7 @@ def test_hints_follow_an_edit_and_last_between_stages(look):
 
 def test_the_findings_come_before_the_shapes_and_only_an_editor_gets_shapes(project):
     path, settings = project.write("model.py", PROGRAMS["a broken model"]), project.settings(targets=[])
-    first, *_, last = project.session.check(path, settings, sights=True)
+    first, *_, last = project.session.check(path, settings, shape_hints=True)
     assert first.files[0].diagnostics
     assert first.view is None
     plain = project.outcome(targets=[])
@@ -161,6 +161,6 @@ def test_the_findings_come_before_the_shapes_and_only_an_editor_gets_shapes(proj
 
 def test_shapes_and_verdicts_meet_in_the_last_outcome(project):
     path = project.write("model.py", PROGRAMS["a loop"])
-    *_, last = project.session.check(path, project.settings(targets=["jit-trace"]), sights=True)
+    *_, last = project.session.check(path, project.settings(targets=["jit-trace"]), shape_hints=True)
     assert shown(path, last) == written(last.texts[path])
     assert [each.target for each in last.summaries] == ["jit-trace"]

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from expectations import Project
 from forewarn.fixes.editing import apply
 from forewarn.ide.actions import quick_fixes
 from forewarn.ide.comments import ignoring
 from forewarn.report import Diagnostic, Position, Range
-from programs import Project
 
 IGNORE = "  # forewarn: ignore[model-error]"
 

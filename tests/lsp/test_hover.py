@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from forewarn.diagnostics.outcome import Outcome, Summary
 from forewarn.ide.hover import hover
 from forewarn.ide.markdown import prose
-from forewarn.outcome import Outcome, Summary
 from forewarn.report import Diagnostic, FileReport, Model, Position, Range, Related
 
 PATH = Path("/project/my_net.py")

@@ -1,6 +1,6 @@
 import pytest
 
-from forewarn.ide.tracking import Change
+from forewarn.ide.tracking import LineChange
 from forewarn.report import Position, Range
 
 TEXT = "a = 1\ny = f(\n    x)\nb = 2\n"
@@ -22,10 +22,10 @@ CALL = Range(Position(2, 5), Position(3, 7))
     ],
 )
 def test_a_range_moves_with_its_code_or_vanishes(text: str, expected: Range | None) -> None:
-    assert Change.between(TEXT, text).range(CALL) == expected
+    assert LineChange.between(TEXT, text).range(CALL) == expected
 
 
 def test_a_deleted_line_does_not_pass_its_finding_to_its_twin() -> None:
-    change = Change.between("x = f(x)\nx = f(x)\n", "x = f(x)\n", first_line=1)
+    change = LineChange.between("x = f(x)\nx = f(x)\n", "x = f(x)\n", first_line=1)
     first, second = (Range(Position(line, 5), Position(line, 9)) for line in (1, 2))
     assert (change.range(first), change.range(second)) == (None, first)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from expectations import PRELUDE, statuses
 from forewarn.fixes import editing
-from programs import PRELUDE, statuses
 
 SETUP = "net = nn.Linear(80, 80)\nx = torch.rand(64, 80)\nh = net(x)\n"
 # The line that is to blame ends in `#`, and then names the op that needed the tensor.

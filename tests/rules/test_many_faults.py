@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 IMAGE, ROWS = "torch.rand(2, 3, 8, 8)", "torch.rand(2, 10)"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 SOUND = """
         class Sound(nn.Module):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from forewarn.session import Session
-from programs import Project, statuses
+from expectations import Project, statuses
+from forewarn.check.session import Session
 
 LARGE = json.loads((Path(__file__).parents[1] / "engine" / "large.json").read_text())
 

@@ -1,6 +1,6 @@
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 
 def test_a_layer_is_named_as_the_user_names_it(project):

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from expectations import PRELUDE, statuses
 from forewarn.fixes import editing
-from programs import PRELUDE, statuses
 
 SETUP = """\
 net = nn.Sequential(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 1))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from expectations import Project
+from forewarn.check.session import Session
 from forewarn.runner.pool import ProbePool
-from forewarn.session import Session
-from programs import Project
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 INTERPRETERS = ["oldest", "newest"]

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from expectations import statuses
 from forewarn.ide.hints import hints
 from forewarn.runner.interpreter import torch_version
-from programs import statuses
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_an_innocent_model_is_checked_without_an_example_and_has_hints(project):
                 )
         """,
     )
-    *_, outcome = project.session.check(path, project.settings(targets=[]), sights=True)
+    *_, outcome = project.session.check(path, project.settings(targets=[]), shape_hints=True)
     assert not outcome.files[0].diagnostics
     assert statuses(outcome.files[0]) == {"Net": ("checked", "inferred")}
     labels = [hint.label.removesuffix(" (guessed)") for hint in hints(path, outcome)]

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 NET = """
 import os

@@ -2,7 +2,7 @@
 
 import pytest
 
-from forewarn.merge import merge
+from forewarn.diagnostics.merge import merge
 
 READERS = {
     "yaml": ("net.yaml", "width: {}", "import yaml\nwith open('net.yaml') as file:\n    config = yaml.safe_load(file)"),

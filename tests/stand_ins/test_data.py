@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from forewarn.merge import merge
+from forewarn.diagnostics.merge import merge
 
 IMPORTS = """
 from torch.utils.data import *

@@ -2,7 +2,7 @@
 
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 PROGRAM = """
 import {package} as L

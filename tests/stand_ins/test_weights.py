@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from programs import statuses
+from expectations import statuses
 
 NET = """
 class Net(nn.Module):

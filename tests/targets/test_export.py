@@ -1,4 +1,4 @@
-from programs import statuses
+from expectations import statuses
 
 
 def test_a_capture_stops_at_the_expression_that_needs_a_value(project):

@@ -4,7 +4,7 @@ import warnings
 import pytest
 import torch
 
-from programs import statuses
+from expectations import statuses
 from targets.snippets import SNIPPETS
 
 LEGACY = {"targets": ["onnx-legacy"]}

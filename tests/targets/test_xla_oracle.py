@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import Project
+from expectations import Project
 from targets.xla_snippets import SNIPPETS, program
 
 RECORDED = json.loads(Path(__file__).with_name("xla_answers.json").read_text())

@@ -7,8 +7,8 @@ from typing import Literal
 
 from forewarn.archives import uses
 from forewarn.archives.container import Archive
-from forewarn.archives.origins import Origin, Origins
-from forewarn.archives.uses import SIZE, Use
+from forewarn.archives.origins import SourceMap, SourcePlace
+from forewarn.archives.uses import SIZE, OpUse
 from forewarn_probe.protocol import Operators, Upgrader
 
 Kind = Literal[
@@ -27,7 +27,7 @@ class Fate:
     kind: Kind
     op: str | None
     upgraders: list[Upgrader] = field(default_factory=list)
-    origins: list[Origin | None] = field(default_factory=list)
+    origins: list[SourcePlace | None] = field(default_factory=list)
     """One for each call."""
 
 
@@ -54,7 +54,7 @@ def judge(archive: Archive, ask: Callable[[list[str]], Operators]) -> Judgement:
                 if kind == "upgraded" and use.call in functions:
                     differs = _may_take_integers(use) and not code.name.startswith("code/__torch__/torch/")
                     kind = "left-changed" if differs else "left-alone"
-                origins = origins or Origins(code.records)
+                origins = origins or SourceMap(code.records)
                 if kind == "changed" and not origins.predate_string_tables:
                     kind = "may-have-changed"
                 fate = fates.setdefault((use.op, kind), Fate(kind, use.op))
@@ -63,7 +63,7 @@ def judge(archive: Archive, ask: Callable[[list[str]], Operators]) -> Judgement:
     return Judgement(archive.version, torch, list(fates.values()))
 
 
-def _fates(use: Use, archive: Archive, torch: Operators) -> Iterator[tuple[Kind, list[Upgrader]]]:
+def _fates(use: OpUse, archive: Archive, torch: Operators) -> Iterator[tuple[Kind, list[Upgrader]]]:
     space = use.op.partition("::")[0]
     # With too few arguments for today's op, it is the plain old one.
     name = use.overloads[0].name if use.overloads else use.op
@@ -83,7 +83,7 @@ def _fates(use: Use, archive: Archive, torch: Operators) -> Iterator[tuple[Kind,
         yield "changed", []
 
 
-def _may_take_integers(use: Use) -> bool:
+def _may_take_integers(use: OpUse) -> bool:
     """Whether it is a call whose old meaning differs from today's."""
     if use.op == "aten::full":
         typed = any(each.arg == "dtype" and ast.unparse(each.value) != "None" for each in use.call.keywords)
@@ -91,7 +91,7 @@ def _may_take_integers(use: Use) -> bool:
     return use.op in ("aten::div", "aten::div_") and "float" not in use.types and len(use.call.keywords) == 0
 
 
-def _says_if_complex(use: Use) -> bool:
+def _says_if_complex(use: OpUse) -> bool:
     names = use.overloads[0].names if use.overloads else [""] * _RETURN_COMPLEX_AT + ["return_complex"]
     given = dict(zip(names, use.call.args, strict=False))
     given |= {each.arg or "": each.value for each in use.call.keywords}

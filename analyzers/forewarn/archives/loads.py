@@ -5,7 +5,7 @@ from pathlib import Path
 
 import libcst as cst
 
-from forewarn.examples.outline import outline_of
+from forewarn.discovery.outline import outline_of
 from forewarn.project.source import Source
 from forewarn.report import Range
 

@@ -14,13 +14,13 @@ _TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, MemoryError)
 
 
-class Origin(NamedTuple):
+class SourcePlace(NamedTuple):
     path: str
     line: int
     text: str
 
 
-class Origins:
+class SourceMap:
     """Damaged records cost only the places."""
 
     def __init__(self, records: bytes) -> None:
@@ -39,7 +39,7 @@ class Origins:
         """Torch 1.12 brought those."""
         return bool(self._entries) and self._strings is None
 
-    def at(self, offset: int) -> Origin | None:
+    def at(self, offset: int) -> SourcePlace | None:
         try:
             (text, path, first_line), start, _ = self._entries[bisect_right(self._offsets, offset) - 1][1]
             if self._strings is not None:
@@ -49,14 +49,14 @@ class Origins:
             return None
 
 
-def _origin(text: str, path: str, first_line: int, start: int) -> Origin | None:
+def _origin(text: str, path: str, first_line: int, start: int) -> SourcePlace | None:
     # A trace records its Python stack in place of the source.
     if _TRACED_FRAME.match(text):
         frames = _TRACED_FRAME.findall(text)
         path, line = next((frame for frame in frames if not _LIBRARY.search(frame[0])), frames[0])
-        return Origin(path, int(line), "")
+        return SourcePlace(path, int(line), "")
     row = text.encode()[:start].count(b"\n")
-    return Origin(path.strip(), first_line + row, text.split("\n")[row].strip()) if path else None
+    return SourcePlace(path.strip(), first_line + row, text.split("\n")[row].strip()) if path else None
 
 
 def _plain_data(pickle: bytes) -> Any:

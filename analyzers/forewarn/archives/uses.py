@@ -19,7 +19,7 @@ _KEEP_THE_SIGN = ("aten::add", "aten::mul", "aten::floor_divide", "aten::div", "
 
 
 @dataclass(frozen=True)
-class Use:
+class OpUse:
     op: str
     call: ast.Call
     offset: int
@@ -60,7 +60,7 @@ class Reader:
         self._types: dict[str, str | None] = {}
         self._results: dict[ast.AST, str | None] = {}
 
-    def uses(self, tree: ast.Module) -> Iterator[Use]:
+    def uses(self, tree: ast.Module) -> Iterator[OpUse]:
         for node in _inner_first(tree):
             match node:
                 case ast.AnnAssign(target=ast.Name(id=name)):
@@ -75,7 +75,7 @@ class Reader:
                     yield self._use(op, node)
                 # Its caller, not this wrapper of torch's, holds the argument that matters.
                 case ast.Call(func=function) if self._type(function) == _STFT:
-                    yield Use("aten::stft", node, self._offset(node), [], [])
+                    yield OpUse("aten::stft", node, self._offset(node), [], [])
 
     def _assign(self, target: ast.expr, value: ast.expr) -> None:
         if isinstance(target, ast.Name):
@@ -85,15 +85,15 @@ class Reader:
             if isinstance(part, ast.Name):
                 self._types[part.id] = self._type(value.elts[at]) if alike else _item_of(self._type(value))  # type: ignore[attr-defined]
 
-    def _use(self, op: str, call: ast.Call) -> Use:
+    def _use(self, op: str, call: ast.Call) -> OpUse:
         types = [self._type(each) for each in call.args]
         fitting = [each for each in self._overloads.get(op, ()) if _takes(each, call)]
-        fitting.sort(key=lambda each: sum(map(_clashes, types, each.types)))
+        fitting.sort(key=lambda each: sum(map(_mismatches, types, each.types)))
         self._results[call] = fitting[0].result if fitting and None not in types[:1] else None
         made_of_sizes = op in _KEEP_THE_SIGN and types[:1] == [SIZE] and "Tensor" not in types
         if made_of_sizes or (op == "prim::NumToTensor" and types == ["int"]):
             self._results[call] = SIZE
-        return Use(op, call, self._offset(call), types, fitting)
+        return OpUse(op, call, self._offset(call), types, fitting)
 
     def _offset(self, call: ast.Call) -> int:
         return self._starts[min(call.lineno, len(self._starts)) - 1] + call.col_offset
@@ -149,7 +149,7 @@ def _takes(overload: Overload, call: ast.Call) -> bool:
     return overload.variadic or (fits and given >= set(overload.required))
 
 
-def _clashes(given: str | None, wanted: str) -> int:
+def _mismatches(given: str | None, wanted: str) -> int:
     """How badly an argument suits a parameter. What is unknown is most often a tensor."""
     given = "Tensor" if given in (None, SIZE) else given
     if given in _NUMBERS and wanted in _NUMBERS:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import libcst as cst
 
-from forewarn.facts import Facts
+from forewarn.diagnostics.facts import Facts
 from forewarn.fixes import rewrites, scripting
+from forewarn.fixes.candidates import causes_of, proposals_for
 from forewarn.fixes.proposal import Proposal
-from forewarn.fixes.proposing import causes_of, proposals_for
 from forewarn.fixes.retargeting import Retargeter
-from forewarn.fixes.trying import Advice, Recheck, advise, place_of
+from forewarn.fixes.verify import Advice, Recheck, advise, place_of
 from forewarn.project.files import Files, Unreadable
 from forewarn.rules.common.spot import Spot
 from forewarn_probe.protocol import Fault, Refusal, Verdict

@@ -9,11 +9,11 @@ from forewarn.fixes.proposal import Proposal, appending, cause
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
 from forewarn.rules.dtype_mismatch import cast_to
-from forewarn_probe.protocol import Clash
+from forewarn_probe.protocol import DtypeMismatch
 
 
-def casts(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    operand, wanted = clash.operands[0] if clash.operands else None, clash.details.get("wanted")
+def casts(mismatch: DtypeMismatch, spot: Spot) -> Iterator[Proposal]:
+    operand, wanted = mismatch.operands[0] if mismatch.operands else None, mismatch.wanted
     if operand is None or wanted is None:
         return
     call = cast_to(wanted)
@@ -28,7 +28,7 @@ def casts(clash: Clash, spot: Spot) -> Iterator[Proposal]:
         edits = appending(source, node, call) if node and source.ranges[node].end == where.end else []
         yield Proposal(2.0, here, f"Add {quote('.' + call)} where it is made", edits, "cast", harmless)
     nodes = spot.operands()
-    if (position := clash.details["position"]) < len(nodes):
+    if (position := mismatch.position) is not None and position < len(nodes):
         here = cause(spot.source.path, spot.source.ranges[nodes[position]], f"this is {operand.dtype}")
         yield Proposal(
             1.0, here, f"Add {quote('.' + call)}", appending(spot.source, nodes[position], call), "cast", harmless

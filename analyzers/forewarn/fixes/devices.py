@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import libcst as cst
 import libcst.matchers as m
 
-from forewarn.examples.outline import outline_of
+from forewarn.discovery.outline import outline_of
 from forewarn.fixes.editing import compatible
 from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
@@ -14,8 +14,8 @@ from forewarn.project.source import Source
 from forewarn.report import Edit, Fix, Range
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
-from forewarn.rules.device_mismatch import function_at, operand
-from forewarn_probe.protocol import Clash, Frame, Span
+from forewarn.rules.device_mismatch import ON_GPU, function_at, operand
+from forewarn_probe.protocol import DeviceMismatch, Frame, Span
 
 _CAUSES = {
     "made": "it is made on the CPU here",
@@ -27,32 +27,31 @@ _MOVE = m.Call(func=m.Attribute(attr=m.Name("to") | m.Name("cuda")))
 _OF_SELF = m.Assign(targets=[m.AssignTarget(m.Attribute(m.Name("self")))])
 
 
-def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    details = clash.details
-    if details["source"] is None:
-        yield from _fetching(clash, spot)
+def proposals(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:
+    if mismatch.source is None:
+        yield from _fetching(mismatch, spot)
         return
-    if origin := details["origin"]:
-        yield Proposal(0.5, at_span(origin, _CAUSES[details["source"]], spot.files))
-    if details["source"] == "layer":
+    if origin := mismatch.origin:
+        yield Proposal(0.5, at_span(origin, _CAUSES[mismatch.source], spot.files))
+    if mismatch.source == "layer" and origin:
         for span in [frame.span for frame in spot.layer.built] if spot.layer else [origin]:
             yield from _registering(spot.files[span.path], span, "Module")
-        yield from _moving_layer(origin, details["moved"], spot)
+        yield from _moving_layer(origin, mismatch.moved, spot)
         return
-    if details["is_parameter"] and origin:
+    if mismatch.is_parameter and origin:
         yield from _registering(spot.files[origin.path], origin, "Parameter")
         return
-    for span in dict.fromkeys([*clash.operands[0].made, *filter(None, [origin])]):
+    for span in dict.fromkeys([*mismatch.operands[0].made, *filter(None, [origin])]):
         yield from _registering_buffer(spot.files[span.path], span)
     for frame in spot.stack:
         yield from _keeping_result(spot.files[frame.span.path], frame.span)
-    yield from _making_there(clash, spot)
-    yield from _moving(clash, spot)
+    yield from _making_there(mismatch, spot)
+    yield from _moving(mismatch, spot)
 
 
-def _fetching(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    node = operand(clash, spot)
-    if clash.details["problem"] == "lengths" and isinstance(spot.node, cst.Call):
+def _fetching(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:
+    node = operand(mismatch, spot)
+    if mismatch.problem == "lengths" and isinstance(spot.node, cst.Call):
         named = [each for each in spot.node.args if each.keyword and each.keyword.value == "lengths"]
         node = next((each.value for each in (*named, *spot.node.args[1:2])), None)
     if node:
@@ -127,9 +126,9 @@ def _moving_layer(built: Span, moved: Span | None, spot: Spot) -> Iterator[Propo
         yield Proposal(3.0, here, f"Add {quote('.' + move)}", appending(source, call, move), "move")
 
 
-def _making_there(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+def _making_there(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:
     """The call passes only once all that it gets is there, such as both states of an LSTM."""
-    source, made = spot.source, clash.details["made"]
+    source, made = spot.source, mismatch.made
     if not made or any(span.path != spot.stack[0].span.path for span in made):
         return
     calls = []
@@ -143,7 +142,7 @@ def _making_there(clash: Clash, spot: Spot) -> Iterator[Proposal]:
     is_near = all(_within(source, span)[1] is _within(source, spot.stack[0].span)[1] for span in made)
     in_method = all(function_at(span, spot) not in (None, "__init__") for span in made)
     here = at_span(made[0], _CAUSES["made"], spot.files)
-    for name in clash.details["on_gpu"][:2] if is_near else ["next(self.parameters())"] * in_method:
+    for name in mismatch.on_gpu[:2] if is_near else ["next(self.parameters())"] * in_method:
         option = f"device={name}.device"
         edits = [_with_option(source, call, option) for call in calls]
         if compatible([Fix("", False, False, edits)]):
@@ -157,22 +156,22 @@ def _with_option(source: Source, call: cst.Call, option: str) -> Edit:
     return replacing(source, last, f"{source.code(last)}, {option}")
 
 
-def _moving(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    details, origin = clash.details, clash.details["origin"]
-    other = operand(clash, spot, "other")
-    names = [spot.source.code(other)] if isinstance(other, cst.Name) else details["on_gpu"][:1]
-    options = [(spot, operand(clash, spot), f"to({name}.device)") for name in names]
-    if not details["in_model"] and (move := _models_move(details["moved"], spot)):
+def _moving(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:
+    origin = mismatch.origin
+    other = operand(mismatch, spot, ON_GPU)
+    names = [spot.source.code(other)] if isinstance(other, cst.Name) else mismatch.on_gpu[:1]
+    options = [(spot, operand(mismatch, spot), f"to({name}.device)") for name in names]
+    if not mismatch.in_model and (move := _models_move(mismatch.moved, spot)):
         outer = Spot(spot.files, spot.stack[-1:])
-        given = [operand(clash, spot)] if len(spot.stack) == 1 and spot.layer is None else outer.operands()
+        given = [operand(mismatch, spot)] if len(spot.stack) == 1 and spot.layer is None else outer.operands()
         options = [*((outer, each, move) for each in given), *options]
-        if details["source"] == "made":
+        if mismatch.source == "made" and origin:
             start = Spot(spot.files, [Frame(origin, "")])
             options.append((start, start.node, move))
     for at, node, call in options:
         if node is not None and not isinstance(node, cst.BaseNumber):
             used = cause(at.source.path, at.source.ranges[node], "this is on the CPU")
-            here = at_span(origin, _CAUSES[details["source"]], spot.files) if origin else used
+            here = at_span(origin, _CAUSES[mismatch.source], spot.files) if origin and mismatch.source else used
             yield Proposal(1.0, here, f"Add {quote('.' + call)}", appending(at.source, node, call), "move")
 
 

@@ -11,36 +11,37 @@ from forewarn.report import Edit, Range
 from forewarn.rules.backward_error import edit_at
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Clash
+from forewarn_probe.protocol import DetachedLoss, FreedGraph, NonScalarLoss, OverwrittenTensor
 
 _TIGHT = (cst.Name, cst.Attribute, cst.Call, cst.Subscript, cst.BaseNumber)
 Rewrite = tuple[str, list[Edit]]
 
 
-def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    details, files = clash.details, spot.files
-    if clash.kind == "backward-cut":
-        yield Proposal(1.0, at_span(details["at"], "no gradient passes through this", files))
-    elif clash.kind == "backward-twice":
-        if details["at"]:
-            again = details["at"] == details["call"]
-            words = "the loop's previous turn has freed it here" if again else "the pass before it is made here"
-            yield Proposal(1.0, at_span(details["at"], words, files))
-    elif clash.kind == "backward-scalar":
-        yield from _reducing(clash, spot)
+def proposals(
+    mismatch: OverwrittenTensor | NonScalarLoss | DetachedLoss | FreedGraph, spot: Spot
+) -> Iterator[Proposal]:
+    files = spot.files
+    if isinstance(mismatch, NonScalarLoss):
+        yield from _reducing(mismatch, spot)
+    elif mismatch.at is None:
+        return
+    elif isinstance(mismatch, DetachedLoss):
+        yield Proposal(1.0, at_span(mismatch.at, "no gradient passes through this", files))
+    elif isinstance(mismatch, FreedGraph):
+        again = mismatch.at == spot.stack[0].span
+        words = "the loop's previous turn has freed it here" if again else "the pass before it is made here"
+        yield Proposal(1.0, at_span(mismatch.at, words, files))
     else:
-        if details["at"]:
-            here = at_span(details["at"], f"{quote(details['by'])} keeps the tensor here, for its gradient", files)
-        else:
-            here = at_span(details["call"], "the old value is needed here", files)
+        words = f"{quote(mismatch.by)} keeps the tensor here, for its gradient" if mismatch.by else ""
+        here = at_span(mismatch.at, words or "the old value is needed here", files)
         yield Proposal(0.0, here)
         # Another name for the tensor would no longer see the edit, so none of these is safe.
-        for title, edits in _out_of_place(clash, spot):
+        for title, edits in _out_of_place(mismatch, spot):
             yield Proposal(1.0, here, title, edits, "copy")
 
 
-def _reducing(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    loss, call = clash.operands[0], spot.node
+def _reducing(mismatch: NonScalarLoss, spot: Spot) -> Iterator[Proposal]:
+    loss, call = mismatch.operands[0], spot.node
     here = cause(spot.source.path, spot.range, f"the loss is {loss.shape}")
     if loss.made:
         here = at_span(loss.made[0], f"the loss becomes {loss.shape} here", spot.files)
@@ -50,9 +51,9 @@ def _reducing(clash: Clash, spot: Spot) -> Iterator[Proposal]:
             yield Proposal(score, here, f"Add {quote('.' + name)}", appending(spot.source, call.func.value, name), name)
 
 
-def _out_of_place(clash: Clash, spot: Spot) -> Iterator[Rewrite]:
+def _out_of_place(mismatch: OverwrittenTensor, spot: Spot) -> Iterator[Rewrite]:
     source, node = spot.source, edit_at(spot)
-    if built := clash.details["built"]:
+    if built := mismatch.built:
         home = spot.files[built.path]
         if call := home.enclosing(home.range_of(built), cst.Call):
             yield from _switching_off(home, call, positional=True)

@@ -5,24 +5,33 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from forewarn.causes.arguments import argument, call_at, dimensions, term_of
-from forewarn.causes.terms import evaluate
-from forewarn.examples.outline import outline_of
+from forewarn.discovery.outline import outline_of
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.files import Files
 from forewarn.project.source import Source
+from forewarn.provenance.arguments import argument, call_at, dimensions, term_of
+from forewarn.provenance.terms import evaluate
 from forewarn.report import Edit, Range, Related
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Clash, Size, Span
+from forewarn_probe.protocol import (
+    BroadcastMismatch,
+    FeatureMismatch,
+    JoinMismatch,
+    RankMismatch,
+    ReshapeMismatch,
+    Size,
+    Span,
+)
 
 
-def before_layer(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+def before_layer(mismatch: FeatureMismatch | RankMismatch, spot: Spot) -> Iterator[Proposal]:
     """A missing `flatten`, `permute` or `unsqueeze`."""
-    shape, rank = clash.operands[0].shape, len(clash.operands[0].shape)
+    shape, rank = mismatch.operands[0].shape, len(mismatch.operands[0].shape)
+    ranks = mismatch.ranks if isinstance(mismatch, RankMismatch) else []
     calls: list[tuple[str, float]] = []
-    if clash.kind == "features" and clash.expected and clash.axis is not None:
-        wanted, axis = clash.expected.value, clash.axis % rank
+    if isinstance(mismatch, FeatureMismatch) and mismatch.expected and mismatch.axis is not None:
+        wanted, axis = mismatch.expected.value, mismatch.axis % rank
         if axis == rank - 1:
             calls += [(f"flatten({at})", 3.5) for at in (1, 2) if at < rank - 1 and math.prod(shape[at:]) == wanted]
         for other in (at for at in range(1, rank) if shape[at] == wanted):
@@ -36,7 +45,7 @@ def before_layer(clash: Clash, spot: Spot) -> Iterator[Proposal]:
             calls.append((call, 2.5))
         if axis == 0 and wanted == 1:
             calls.append(("unsqueeze(1)", 3.5))
-    elif (ranks := clash.details.get("ranks")) and rank < min(ranks):
+    elif ranks and rank < min(ranks):
         calls += [(f"unsqueeze({at})", 1 - at / 10) for at in dict.fromkeys((0, 1, rank))]
         calls += [("unsqueeze(0).unsqueeze(0)", 0.5)] * (max(ranks) - rank == 2)
     elif ranks:
@@ -81,10 +90,10 @@ def contiguous(spot: Spot) -> Iterator[Proposal]:
         yield Proposal(4.0, here, f"Change `{method.attr.value}` to `{new}`", edits, "reshape", True)
 
 
-def reshaping(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+def reshaping(mismatch: ReshapeMismatch, spot: Spot) -> Iterator[Proposal]:
     """A hard-coded batch size, or a stale size after the convolutions."""
     source, call = spot.source, spot.node
-    shape, wanted = clash.operands[0].shape, clash.details["shape"]
+    shape, wanted = mismatch.operands[0].shape, mismatch.shape
     if not (isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute) and shape):
         return
     nodes, tensor = dimensions(call), call.func.value
@@ -119,16 +128,17 @@ def _linear_inputs(source: Source, near: Range, value: int, code: str) -> Iterat
             yield node
 
 
-def aligning(clash: Clash, spot: Spot) -> Iterator[Proposal]:
+def aligning(mismatch: JoinMismatch | BroadcastMismatch, spot: Spot) -> Iterator[Proposal]:
     """Padding or resizing, for two maps of a skip connection that differ in height or width."""
-    if not (clash.expected and clash.got) or len(shapes := [each.shape for each in clash.operands]) != 2:
+    if not (mismatch.expected and mismatch.got) or len(shapes := [each.shape for each in mismatch.operands]) != 2:
         return
-    if len(shapes[0]) != len(shapes[1]) or (clash.axis or 0) < 2 or len(shapes[0]) < 3:
+    if len(shapes[0]) != len(shapes[1]) or (mismatch.axis or 0) < 2 or len(shapes[0]) < 3:
         return
     nodes = spot.operands()
-    nodes = [nodes[0], nodes[at]] if (at := clash.details.get("position", 1)) < len(nodes) else []
-    small = int(clash.got.value < clash.expected.value)
-    for size, side in ((clash.expected, 0), (clash.got, 1)):
+    at = mismatch.position if isinstance(mismatch, JoinMismatch) else 1
+    nodes = [nodes[0], nodes[at]] if at < len(nodes) else []
+    small = int(mismatch.got.value < mismatch.expected.value)
+    for size, side in ((mismatch.expected, 0), (mismatch.got, 1)):
         other = spot.short(nodes[1 - side]) if nodes and isinstance(nodes[1 - side], cst.Name) else None
         yield from _at_resizer(size, other, side == small, spot.files)
     functional = _functional(spot.source)

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from forewarn.facts import Facts
+from forewarn.deprecations.edits import Rewriting, rewriting
+from forewarn.deprecations.faults import use_behind
+from forewarn.deprecations.uses import Use, uses_in
+from forewarn.diagnostics.facts import Facts
 from forewarn.fixes import editing
-from forewarn.fixes.trying import Recheck, edited, moved_line, place_of
-from forewarn.history.edits import Rewriting, rewriting
-from forewarn.history.faults import use_behind
-from forewarn.history.uses import Use, uses_in
+from forewarn.fixes.review import Review
+from forewarn.fixes.verify import Recheck, edited, moved_line, place_of
 from forewarn.project.parsing import is_no_newer
 from forewarn.project.source import Source
 from forewarn.report import Fix
-from forewarn.review import Review
 from forewarn_probe.protocol import Fault, Span
 
 _MOST_CHECKS = 8

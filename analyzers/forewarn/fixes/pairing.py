@@ -9,26 +9,26 @@ from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
 from forewarn.rules.silent_broadcast import operands_at
-from forewarn_probe.protocol import Clash
+from forewarn_probe.protocol import AllPairs
 
 
-def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
-    details, source = clash.details, spot.source
-    column, flat = details["column"], 1 - details["column"]
-    shapes = [each.shape for each in clash.operands]
-    if made := details["made"]:
+def proposals(mismatch: AllPairs, spot: Spot) -> Iterator[Proposal]:
+    source = spot.source
+    column, flat = mismatch.column, 1 - mismatch.column
+    shapes = [each.shape for each in mismatch.operands]
+    if made := mismatch.made:
         # A layer with one output is as it should be, where the other side has lost its axis.
-        score = 3.0 if details["by_layer"] else 5.0
+        score = 3.0 if mismatch.by_layer else 5.0
         yield Proposal(score, at_span(made, f"the extra axis of {shapes[column]} comes from here", spot.files))
-    if lost := details["lost"]:
+    if lost := mismatch.lost:
         yield Proposal(4.0, at_span(lost, f"the other becomes {shapes[flat]} here", spot.files))
     if not (nodes := operands_at(spot)):
         return
-    axes = [-1 if axis == len(shapes[column]) - 1 else axis for axis in details["axes"]]
+    axes = [-1 if axis == len(shapes[column]) - 1 else axis for axis in mismatch.axes]
     if len(axes) == 1:
         calls = [(column, f"squeeze({axes[0]})"), (flat, f"unsqueeze({axes[0]})")]
     else:
-        calls = [(column, f"squeeze({tuple(details['axes'])})")]
+        calls = [(column, f"squeeze({tuple(mismatch.axes)})")]
     for rank, (position, call) in enumerate(calls):
         here = cause(source.path, source.ranges[nodes[position]], f"this is {shapes[position]}")
         name = spot.short(nodes[position])
@@ -36,7 +36,7 @@ def proposals(clash: Clash, spot: Spot) -> Iterator[Proposal]:
         edits = appending(source, nodes[position], call)
         if position == column and (bare := _without_unsqueeze(nodes[position])):
             title, edits = "Remove the `unsqueeze`", [replacing(source, nodes[position], source.code(bare))]
-        yield Proposal(1.0 - rank / 2, here, title, edits, "align", details["built_in"])
+        yield Proposal(1.0 - rank / 2, here, title, edits, "align", mismatch.built_in)
 
 
 def _without_unsqueeze(node: cst.BaseExpression) -> cst.BaseExpression | None:

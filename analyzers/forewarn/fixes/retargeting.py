@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from forewarn.facts import Facts
+from forewarn.diagnostics.facts import Facts
 from forewarn.fixes.proposal import Proposal
-from forewarn.fixes.trying import Advice, Recheck, edited, moved_line
+from forewarn.fixes.verify import Advice, Recheck, edited, moved_line
 from forewarn.project.files import Files
 from forewarn.report import Edit, Fix
 from forewarn_probe.protocol import Refusal, Span, Verdict

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from forewarn.examples.outline import outline_of
+from forewarn.discovery.outline import outline_of
 from forewarn.fixes.proposal import Proposal, cause, replacing
 from forewarn.project.source import Source
 from forewarn.report import Edit, Position, Range

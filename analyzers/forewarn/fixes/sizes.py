@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from forewarn.causes.arguments import setting, term_of
-from forewarn.causes.terms import Term
-from forewarn.causes.trail import Origin, origins
 from forewarn.fixes.proposal import Proposal, cause, replacing
 from forewarn.project.files import Files
+from forewarn.provenance.arguments import setting, term_of
+from forewarn.provenance.terms import Term
+from forewarn.provenance.trail import Origin, origins
 from forewarn.report import Edit
 from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Size
@@ -22,7 +22,7 @@ _OUTPUTS = {"in_features": "out_features", "in_channels": "out_channels"}
 
 
 @dataclass(frozen=True)
-class Wish:
+class Resize:
     """That a size had another value, and what speaks for blaming it."""
 
     size: Size
@@ -36,27 +36,27 @@ class Wish:
 def between(expected: Size, got: Size, files: Files, lead: float) -> Iterator[Proposal]:
     """Each side gives way to the other. `lead` is how much likelier it is that `expected` is the wrong one."""
     for size, other, score in ((expected, got, lead), (got, expected, 0.0)):
-        for wish in _wishes(size, other.value, score - 3 * len(size.witnesses), other):
-            yield from grant(wish, files)
+        for resize in _resizes(size, other.value, score - 3 * len(size.witnesses), other):
+            yield from propose(resize, files)
         # A layer that has accepted an input's size may be why the input has it.
         for witness in size.witnesses[:1] if size.source == "input" else ():
-            yield from grant(Wish(witness, other.value, score - 3 * (len(size.witnesses) - 1), other), files)
+            yield from propose(Resize(witness, other.value, score - 3 * (len(size.witnesses) - 1), other), files)
 
 
-def _wishes(size: Size, wanted: int, score: float, partner: Size | None) -> Iterator[Wish]:
-    """Hand a wish on to the parts of a size, down to those that someone wrote."""
+def _resizes(size: Size, wanted: int, score: float, partner: Size | None) -> Iterator[Resize]:
+    """Hand a request on to the parts of a size, down to those that someone wrote."""
     if wanted <= 0 or wanted == size.value:
         return
     if size.source in ("layer", "op"):
-        yield Wish(size, wanted, score - 1.5 * (size.source == "op"), partner)
+        yield Resize(size, wanted, score - 1.5 * (size.source == "op"), partner)
     for part in size.parts:
         rest = size.value - part.value
         if size.source == "sum":
-            yield from _wishes(part, wanted - rest, score - 1 - 3 * len(part.witnesses), None)
+            yield from _resizes(part, wanted - rest, score - 1 - 3 * len(part.witnesses), None)
         elif size.parameter in ("chunk", "split") and abs(size.value - wanted) == 1:
-            yield from _wishes(part, part.value + wanted - size.value, score, None)
+            yield from _resizes(part, part.value + wanted - size.value, score, None)
         elif size.value and wanted * part.value % size.value == 0 and not _is_spatial(size, part):
-            yield from _wishes(part, wanted * part.value // size.value, score - 1 - 3 * len(part.witnesses), None)
+            yield from _resizes(part, wanted * part.value // size.value, score - 1 - 3 * len(part.witnesses), None)
 
 
 def _is_spatial(size: Size, part: Size) -> bool:
@@ -64,29 +64,29 @@ def _is_spatial(size: Size, part: Size) -> bool:
 
 
 def scaled(size: Size, wanted: int, files: Files) -> Iterator[Proposal]:
-    for wish in _wishes(size, wanted, 0.0, None):
-        if wish.size.source == "layer":
-            yield from grant(wish, files)
+    for resize in _resizes(size, wanted, 0.0, None):
+        if resize.size.source == "layer":
+            yield from propose(resize, files)
 
 
-def grant(wish: Wish, files: Files) -> Iterator[Proposal]:
-    size = wish.size
+def propose(resize: Resize, files: Files) -> Iterator[Proposal]:
+    size = resize.size
     name = quote(size.parameter) if size.layer and size.source == "layer" else "the size"
     if (term := term_of(size, files)) is None:
         if size.source == "layer" and size.layer and size.layer.built:
             source = files[(span := size.layer.built[0].span).path]
             yield Proposal(
-                wish.score, cause(source.path, source.range_of(span), f"the {quote(size.layer.kind)} is built here")
+                resize.score, cause(source.path, source.range_of(span), f"the {quote(size.layer.kind)} is built here")
             )
         return
     reading = f"{term.source.path}{term.range}"
-    safe = wish.can_be_safe and size.source == "layer"
+    safe = resize.can_be_safe and size.source == "layer"
     here = cause(term.source.path, term.range, f"{name} is set here")
-    spellings = list(_spellings(term, wish, files))
+    spellings = list(_spellings(term, resize, files))
     for at, (text, evidence) in enumerate(spellings[:2]):
         edits = [replacing(term.source, term.node, text)]
         yield Proposal(
-            wish.score + evidence - at / 10,
+            resize.score + evidence - at / 10,
             here,
             _title(term.code, text),
             edits,
@@ -94,15 +94,15 @@ def grant(wish: Wish, files: Files) -> Iterator[Proposal]:
             safe and evidence > -1,
             size.source == "layer",
         )
-    for at, origin in enumerate([] if term.is_literal else list(origins(term, wish.wanted, files))[:3]):
+    for at, origin in enumerate([] if term.is_literal else list(origins(term, resize.wanted, files))[:3]):
         yield _at_origin(
-            origin, wish.score - (0.5 if spellings and spellings[0][1] >= 0 else 0) - at / 10, name, wish, files
+            origin, resize.score - (0.5 if spellings and spellings[0][1] >= 0 else 0) - at / 10, name, resize, files
         )
     if not spellings:
-        yield Proposal(wish.score - 1, here, reading=reading)
+        yield Proposal(resize.score - 1, here, reading=reading)
 
 
-def _at_origin(origin: Origin, score: float, what: str, wish: Wish, files: Files) -> Proposal:
+def _at_origin(origin: Origin, score: float, what: str, resize: Resize, files: Files) -> Proposal:
     text, source = origin.template.format(origin.new), files[origin.path]
     adds = origin.range.start == origin.range.end
     title = (
@@ -126,20 +126,20 @@ def _title(old: str, new: str) -> str:
     return "Change " + " to ".join(text if text.isdigit() else quote(text) for text in (old, new))
 
 
-def _spellings(term: Term, wish: Wish, files: Files) -> Iterator[tuple[str, float]]:
+def _spellings(term: Term, resize: Resize, files: Files) -> Iterator[tuple[str, float]]:
     """Ways to write the wanted size in the term's place, likeliest first, each with the evidence for it."""
     found: dict[str, float] = {}
     for side, _ in term.operands():
-        if side.value == wish.wanted and not side.is_literal:
+        if side.value == resize.wanted and not side.is_literal:
             found[side.code] = SIMPLIFIES + _oddness(term, side.code)
-    if text := wish.partner and _spelled(wish.partner, term, files):
+    if text := resize.partner and _spelled(resize.partner, term, files):
         # A sum or a product is written nowhere else, so that says nothing against it.
-        evidence = 0 if wish.partner and wish.partner.parts else _oddness(term, text)
+        evidence = 0 if resize.partner and resize.partner.parts else _oddness(term, text)
         found.setdefault(text, evidence - (0 if term.is_literal or re.search("[A-Za-z]", text) else 2.5))
-    for text in _from_scope(term, wish.wanted) if not found or not term.is_literal else ():
+    for text in _from_scope(term, resize.wanted) if not found or not term.is_literal else ():
         found.setdefault(text, _oddness(term, text) + (1.5 if term.is_literal and _uses(term, text) else -1))
     if term.is_literal and not any(text.isdigit() for text in found):
-        found.setdefault(str(wish.wanted), _oddness(term, str(wish.wanted)) - 0.25)
+        found.setdefault(str(resize.wanted), _oddness(term, str(resize.wanted)) - 0.25)
     found.pop(term.code, None)
     yield from sorted(found.items(), key=lambda each: -each[1])
 
@@ -235,8 +235,8 @@ def dividing(count: Size, width: Size, files: Files) -> Iterator[Proposal]:
     """A number of heads or groups that divides the width, or a width that they divide."""
     divisors = [each for each in range(1, min(width.value, 256) + 1) if width.value % each == 0]
     nearest = min(divisors, key=lambda each: (abs(each - count.value), -each))
-    for wish in (Wish(count, nearest, 1.0), Wish(width, width.value + -width.value % count.value, 0.5)):
-        yield from (replace(each, can_be_safe=False) for each in grant(wish, files) if " * " not in each.title)
+    for resize in (Resize(count, nearest, 1.0), Resize(width, width.value + -width.value % count.value, 0.5)):
+        yield from (replace(each, can_be_safe=False) for each in propose(resize, files) if " * " not in each.title)
 
 
 def simplified(size: Size, files: Files) -> Iterator[Proposal]:
@@ -244,4 +244,4 @@ def simplified(size: Size, files: Files) -> Iterator[Proposal]:
     term = term_of(size, files) if size.source == "layer" else None
     for side, _ in term.operands() if term else ():
         if not side.is_literal:
-            yield from grant(Wish(size, side.value, -3.0, can_be_safe=False), files)
+            yield from propose(Resize(size, side.value, -3.0, can_be_safe=False), files)

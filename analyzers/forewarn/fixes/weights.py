@@ -4,40 +4,39 @@ import difflib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import libcst as cst
 
-from forewarn.causes.arguments import argument
 from forewarn.fixes import layout, sizes
 from forewarn.fixes.editing import compatible
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.files import Files
+from forewarn.provenance.arguments import argument
 from forewarn.report import Fix
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Size
+from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, NotWeights, Size, WeightsMismatch
 
 _WRAPPERS = {"", "module", "_orig_mod"}
 _MOST_READINGS = 3
 
 
-def proposals(facts: dict[str, Any], spot: Spot) -> Iterator[Proposal]:
-    if "absent" in facts and isinstance(spot.node, cst.Subscript):
-        yield from _other_entry(facts["absent"], facts["held"], spot.node, spot)
+def proposals(mismatch: CheckpointMismatch, spot: Spot) -> Iterator[Proposal]:
+    if isinstance(mismatch, AbsentEntry) and isinstance(spot.node, cst.Subscript):
+        yield from _other_entry(mismatch.key, mismatch.held, spot.node, spot)
     call = spot.node if isinstance(spot.node, cst.Call) and (spot.callee or "").endswith("load_state_dict") else None
     weights = argument(call, "state_dict", 0) if call else None
-    if weights and "given" in facts:
-        yield _its_weights(facts["given"], weights, spot)
-    if "shapes" not in facts:
+    if weights and isinstance(mismatch, NotWeights):
+        yield _its_weights(mismatch.given, weights, spot)
+    if not isinstance(mismatch, WeightsMismatch):
         return
     if weights:
-        yield from _other_keys(facts, weights, spot)
-    yield from _resized(facts["sizes"], spot.files)
-    if facts["layer"] and not (facts["inside"] or facts["foreign"]):
-        yield Proposal(-2.0, layout.at_span(facts["layer"], f"{quote(facts['missing'][0])} is made here", spot.files))
-    if facts["built"]:
-        yield Proposal(-1.0, layout.at_span(facts["built"], "the model is built here", spot.files))
+        yield from _other_keys(mismatch, weights, spot)
+    yield from _resized(mismatch.sizes, spot.files)
+    if mismatch.layer and not (mismatch.inside or mismatch.foreign):
+        yield Proposal(-2.0, layout.at_span(mismatch.layer, f"{quote(mismatch.missing[0])} is made here", spot.files))
+    if mismatch.built:
+        yield Proposal(-1.0, layout.at_span(mismatch.built, "the model is built here", spot.files))
 
 
 def _literal(text: str) -> str:
@@ -65,15 +64,15 @@ def _other_entry(absent: str, held: list[str], node: cst.Subscript, spot: Spot) 
         yield Proposal(0.5, here, f"Change {quote(absent)} to {quote(key)}", edits, key)
 
 
-def _other_keys(facts: dict[str, Any], weights: cst.BaseExpression, spot: Spot) -> Iterator[Proposal]:
+def _other_keys(mismatch: WeightsMismatch, weights: cst.BaseExpression, spot: Spot) -> Iterator[Proposal]:
     source = spot.source
     here = cause(source.path, source.ranges[weights], "the weights are passed here")
     tight = appending(source, weights, "")[0].text.removesuffix(".")
-    for key in facts["inside"]:
+    for key in mismatch.inside:
         edits = [replacing(source, weights, f"{tight}[{_literal(key)}]")]
         yield Proposal(3.0, here, f"Pass its {quote(key)}", edits, key, can_be_safe=True)
-    if facts["renamed"]:
-        old, new = facts["renamed"]
+    if mismatch.renamed:
+        old, new = mismatch.renamed
         if old and new:
             title, key = f"Rename {quote(old)} to {quote(new)}", f"k.replace({_literal(old)}, {_literal(new)}, 1)"
         elif old:
@@ -99,7 +98,7 @@ def _resized(wanted: list[tuple[Size, int]], files: Files) -> Iterator[Proposal]
 
 def _ways_to_set(size: Size, wanted: int, files: Files) -> list[Proposal]:
     """An argument of this one model comes before a default, which other models share."""
-    found = list(sizes.grant(sizes.Wish(size, wanted, 0.0), files))
+    found = list(sizes.propose(sizes.Resize(size, wanted, 0.0), files))
     at_origin = [each for each in found if each.title.startswith("Pass") or " from " in each.title]
     literal = [each for each in found if each.title.endswith(f" to {wanted}")]
     ways = at_origin or literal or [replace(each, edits=[]) for each in found[:1]]

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.fixes import editing
 from forewarn.ide import comments
-from forewarn.outcome import Outcome
 from forewarn.report import Diagnostic, Edit, Fix, Range
 
 

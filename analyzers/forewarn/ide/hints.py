@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide import sizes
-from forewarn.outcome import Outcome
 from forewarn.project.source import split_lines
 from forewarn.report import Position
-from forewarn_probe.protocol import Sight
+from forewarn_probe.protocol import ShapeHint
 
 _LONGEST_LABEL = 56
 _LAST_COMMA = re.compile(r"\)?,(?=\s*(#|$))")
@@ -26,18 +26,18 @@ def hints(path: Path, outcome: Outcome) -> list[Hint]:
     if outcome.view is None or outcome.files[0].path != str(path):
         return []
     lines, found = split_lines(outcome.texts[path]), []
-    for each in outcome.view.sightings:
-        if each.sight.inlay and (label := _label(each.sight)):
+    for each in outcome.view.placed_hints:
+        if each.shape_hint.inlay and (label := _label(each.shape_hint)):
             end = each.range.end
             comma = _LAST_COMMA.match(lines[end.line - 1], end.column - 1)
             position = Position(end.line, comma.end() + 1) if comma else end
-            found.append(Hint(position, label, sizes.describe(each.sight)))
+            found.append(Hint(position, label, sizes.describe(each.shape_hint)))
     return sorted(found, key=lambda hint: hint.position)
 
 
-def _label(sight: Sight) -> str:
-    labels = list(dict.fromkeys(sizes.label(seen.outputs) for seen in sight.seen if any(seen.outputs)))
+def _label(shape_hint: ShapeHint) -> str:
+    labels = list(dict.fromkeys(sizes.label(seen.outputs) for seen in shape_hint.seen if any(seen.outputs)))
     text = " | ".join(labels)
     if len(labels) > 2 or (len(labels) == 2 and len(text) > _LONGEST_LABEL):
-        text = f"{labels[0]} and {len(labels) - 1}{'+' * (sight.variants > len(sight.seen))} more"
-    return f"{text} (guessed)" if text and sight.guessed else text
+        text = f"{labels[0]} and {len(labels) - 1}{'+' * (shape_hint.variants > len(shape_hint.seen))} more"
+    return f"{text} (guessed)" if text and shape_hint.guessed else text

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.diagnostics.outcome import Outcome, Trail, View
 from forewarn.ide import sizes
 from forewarn.ide.markdown import code, prose
 from forewarn.ide.names import name_range
-from forewarn.outcome import Outcome, Trail, View
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Model, Position, Range, Related, Role, Status
 from forewarn.rules.common.pages import rules
@@ -63,14 +63,14 @@ def hover(
 
 
 def _shapes_at(position: Position, view: View, lines: list[str]) -> list[Hover]:
-    around = [each for each in view.sightings if each.range.holds(position) and not each.sight.statement]
+    around = [each for each in view.placed_hints if each.range.holds(position) and not each.shape_hint.statement]
     if not around:
         return []
     inner = max(around, key=lambda each: (each.range.start, -each.range.end.line, -each.range.end.column))
     start, end = inner.range.start, inner.range.end
     text = lines[start.line - 1][start.column - 1 : end.column - 1 if end.line == start.line else None].rstrip()
     name = text if end.line == start.line and len(text) <= _LONGEST_NAME else f"{text[:_LONGEST_NAME]}…"
-    return [Hover(inner.range, sizes.describe(inner.sight, name))]
+    return [Hover(inner.range, sizes.describe(inner.shape_hint, name))]
 
 
 def _explain(found: Diagnostic, trails: list[Trail], brief: bool) -> Iterator[str]:

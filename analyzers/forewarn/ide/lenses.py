@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide import comments, tally
 from forewarn.ide.actions import Action
-from forewarn.outcome import Outcome
 from forewarn.report import Model, Position, Range
 
 _LONGEST_DETAIL = 70

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from forewarn.ide.markdown import code
 from forewarn.rules.common.wording import count
-from forewarn_probe.protocol import LayerRow, Seen, Shape, Sight
+from forewarn_probe.protocol import LayerRow, SeenValue, Shape, ShapeHint
 
 _MOST_ROWS = 24
 _GUESSED = "From a guessed input. A `# forewarn:` comment above the model sets your own."
@@ -15,22 +15,22 @@ def label(shapes: Sequence[Shape | None]) -> str:
     return ", ".join(f"[{', '.join(shape.names)}]" if shape else "_" for shape in shapes)
 
 
-def describe(sight: Sight, name: str = "") -> str:
+def describe(shape_hint: ShapeHint, name: str = "") -> str:
     """Markdown."""
-    lines = list(dict.fromkeys(map(_call if sight.kinds else _value, sight.seen)))
-    if sight.variants > len(sight.seen):
-        lines.append(f"and {sight.variants - len(sight.seen)} more")
+    lines = list(dict.fromkeys(map(_call if shape_hint.kinds else _value, shape_hint.seen)))
+    if shape_hint.variants > len(shape_hint.seen):
+        lines.append(f"and {shape_hint.variants - len(shape_hint.seen)} more")
     title = [code(name)] if name else []
-    if sight.kinds:
-        least, most = sight.parameters[0], sight.parameters[-1]
+    if shape_hint.kinds:
+        least, most = shape_hint.parameters[0], shape_hint.parameters[-1]
         number = f"{least:,} to {most:,}" if least != most else f"{most:,}" if most else "no"
-        kinds = [code(kind) for kind in sight.kinds[:4]] + ["…"] * (len(sight.kinds) > 4)
+        kinds = [code(kind) for kind in shape_hint.kinds[:4]] + ["…"] * (len(shape_hint.kinds) > 4)
         title.append(f"{', '.join(kinds)} with {number} parameter{'s' * (most != 1)}")
     if len(lines) > 1:
         paragraphs = [": ".join(title), "\n".join(f"- {line}" for line in lines)]
     else:
-        paragraphs = [": ".join(title), *lines] if sight.kinds else [": ".join([*title, *lines])]
-    return "\n\n".join(filter(None, [*paragraphs, _GUESSED * sight.guessed]))
+        paragraphs = [": ".join(title), *lines] if shape_hint.kinds else [": ".join([*title, *lines])]
+    return "\n\n".join(filter(None, [*paragraphs, _GUESSED * shape_hint.guessed]))
 
 
 def table(rows: list[LayerRow]) -> str:
@@ -64,11 +64,11 @@ def _row(row: LayerRow) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def _value(seen: Seen) -> str:
+def _value(seen: SeenValue) -> str:
     return "; ".join(_tensors(seen.outputs, with_memory=True))
 
 
-def _call(seen: Seen) -> str:
+def _call(seen: SeenValue) -> str:
     given = "; ".join(_tensors(seen.inputs, with_memory=False)) or "no tensor"
     return f"{given} → {_value(seen) or ('no tensor' if seen.outputs else 'fails')}"
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide.tracking import follow
-from forewarn.outcome import Outcome
 from forewarn.report import FileReport
 
 

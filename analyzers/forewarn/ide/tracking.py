@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from forewarn.outcome import Outcome, Sighting, Table, Trail, View
+from forewarn.diagnostics.outcome import Outcome, PlacedHint, Table, Trail, View
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, FileReport, Position, Range, Unreached
 
-Placed = TypeVar("Placed", Sighting, Table, Trail, Unreached)
+Placed = TypeVar("Placed", PlacedHint, Table, Trail, Unreached)
 
 
 @dataclass(frozen=True)
-class Change:
+class LineChange:
     """The lines before and after an edit, and how many at each end it left alone."""
 
     old: list[str]
@@ -21,7 +21,7 @@ class Change:
     tail: int
 
     @classmethod
-    def between(cls, old_text: str, new_text: str, first_line: int | None = None) -> "Change":
+    def between(cls, old_text: str, new_text: str, first_line: int | None = None) -> "LineChange":
         """`first_line`, where the edit began, tells a line from its twin when one of them comes or goes."""
         old, new = split_lines(old_text), split_lines(new_text)
         head = _alike(old, new)
@@ -57,7 +57,7 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
     """The outcome, now that `path` holds `text`."""
     if outcome.texts.get(path, text) == text:
         return outcome
-    change = Change.between(outcome.texts[path], text, first_line)
+    change = LineChange.between(outcome.texts[path], text, first_line)
     summaries, examples, subjects, view = outcome.summaries, outcome.examples, outcome.subjects, outcome.view
     if outcome.files[0].path == str(path):
         subjects = [
@@ -65,7 +65,9 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
             for subject in subjects
             if (moved := change.range(subject.range)) and (line := change.line(subject.line))
         ]
-        view = view and View(_moved(view.sightings, change), _moved(view.tables, change), _moved(view.trails, change))
+        view = view and View(
+            _moved(view.placed_hints, change), _moved(view.tables, change), _moved(view.trails, change)
+        )
         summaries = [replace(each, range=moved) for each in summaries if (moved := change.range(each.range))]
         examples = [
             replace(example, range=moved, line=line)
@@ -76,11 +78,11 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
     return Outcome(files, {**outcome.texts, path: text}, summaries, examples, subjects, view, outcome.opened)
 
 
-def _moved(items: list[Placed], change: Change) -> list[Placed]:
+def _moved(items: list[Placed], change: LineChange) -> list[Placed]:
     return [replace(item, range=moved) for item in items if (moved := change.range(item.range))]
 
 
-def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:
+def _follow_file(file: FileReport, edited: str, change: LineChange) -> FileReport:
     models, diagnostics = file.models, [_follow_related(found, edited, change) for found in file.diagnostics]
     if file.path == edited:
         models = [replace(model, line=line) for model in models if (line := change.line(model.line))]
@@ -89,7 +91,7 @@ def _follow_file(file: FileReport, edited: str, change: Change) -> FileReport:
     return replace(file, models=models, diagnostics=diagnostics)
 
 
-def _follow_related(found: Diagnostic, edited: str, change: Change) -> Diagnostic:
+def _follow_related(found: Diagnostic, edited: str, change: LineChange) -> Diagnostic:
     related = [
         replace(place, range=moved)
         for place in found.related

@@ -21,19 +21,19 @@ _DEEPEST = 24
 _MOST_VALUES = 20_000
 
 
-class _Loader(yaml.SafeLoader):
+class _YamlLoader(yaml.SafeLoader):
     """As OmegaConf reads: `1e-3` is a number, and a date is a string."""
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_YamlLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 class _TooLarge(Exception):
     pass
 
 
-class Config:
+class ComposedConfig:
     """A primary config with its defaults merged in. `choices` replaces the option that it takes from a group."""
 
     def __init__(self, index: Index, primary: Path, choices: Mapping[str, str] = {}) -> None:
@@ -118,7 +118,7 @@ def config_file(index: Index, folder: Path, name: str) -> Path | None:
     return next((file for file in files if index.code(file)), None)
 
 
-def config_around(index: Index, file: Path) -> Config:
+def config_around(index: Index, file: Path) -> ComposedConfig:
     """The primary config that can take the file as a group's option, so that its references resolve; else itself."""
     for each in index.neighbours:
         if (
@@ -126,16 +126,16 @@ def config_around(index: Index, file: Path) -> Config:
             and each.path.parent in file.parents[1:]
             and "defaults" in index.code(each.path)
         ):
-            config = Config(index, each.path, {file.parent.relative_to(each.path.parent).as_posix(): file.name})
+            config = ComposedConfig(index, each.path, {file.parent.relative_to(each.path.parent).as_posix(): file.name})
             if file in config.places:
                 return config
-    return Config(index, file)
+    return ComposedConfig(index, file)
 
 
 @functools.lru_cache(maxsize=256)
 def _load(text: str) -> Tree:
     try:
-        tree = yaml.load(text, _Loader)
+        tree = yaml.load(text, _YamlLoader)
     except (yaml.YAMLError, ValueError, RecursionError):
         return {}
     return tree if isinstance(tree, dict) else {}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from forewarn.project.caching import per_file
 from forewarn.project.digest import Digest, Import, digest_of
-from forewarn.project.discovery import Neighbour, neighbours
 from forewarn.project.files import Files, Unreadable, is_data
 from forewarn.project.notebooks import is_notebook
 from forewarn.project.settings import Settings
+from forewarn.project.walk import Neighbour, neighbours
 from forewarn_probe.protocol import LARGEST_FILE
 
 # Most of a notebook is its pictures.

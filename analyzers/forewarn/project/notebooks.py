@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from forewarn.project.magics import without_magics
 from forewarn.project.parsing import parse, parsed
 from forewarn.report import Position, Range
-from forewarn_probe.protocol import LARGEST_FILE, Doubt
+from forewarn_probe.protocol import LARGEST_FILE, Doubt, DoubtKind
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CELL_MAGIC = re.compile(r"(?:\s|#[^\r\n]*+)*+%%(\w+)")
@@ -52,7 +53,10 @@ def left_out(script: str) -> Iterator[tuple[Range, Doubt]]:
     """For each cell of Python that the script lacks, the line to blame and why."""
     for number, line in enumerate(_LINE_END.split(script), 1):
         if mark := _LEFT_OUT.match(line):
-            yield Range(Position(number, 1), Position(number, len(line) - mark.end())), Doubt(mark[1], mark[2])
+            yield (
+                Range(Position(number, 1), Position(number, len(line) - mark.end())),
+                Doubt(cast(DoubtKind, mark[1]), mark[2]),
+            )
 
 
 @functools.lru_cache(maxsize=2048)

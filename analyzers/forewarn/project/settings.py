@@ -11,8 +11,9 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from forewarn.catalogue import CODES, TARGETS
+from forewarn.diagnostics.registry import CODES
 from forewarn.errors import ForewarnError
+from forewarn_probe.protocol import TARGETS
 
 PROVIDERS = ("cpu", "cuda")
 _ROOT_MARKERS = (".git", "setup.py", "setup.cfg", "requirements.txt")
@@ -126,7 +127,7 @@ def _seconds(value: object) -> float:
 
 
 _READERS: dict[str, Callable[[object], object]] = {
-    "targets": lambda value: _choices("targets", "target", value, TARGETS),
+    "targets": lambda value: _choices("targets", "target", value, tuple(TARGETS)),
     "opset": lambda value: _whole("opset", value),
     "provider": lambda value: _choice("provider", value, PROVIDERS),
     "python": _python,

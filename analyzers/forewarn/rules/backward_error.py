@@ -26,52 +26,65 @@ for another reason is `not-checked`.
 """
 
 import re
+from typing import assert_never
 
 import libcst as cst
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import one_line, quote
-from forewarn_probe.protocol import Fault
+from forewarn_probe.protocol import (
+    BackwardError,
+    BadGradient,
+    DetachedLoss,
+    Fault,
+    FreedGraph,
+    FrozenLoss,
+    NonScalarLoss,
+    OverwrittenTensor,
+    StaleWeights,
+)
 
 CODE = "backward-error"
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    clash = fault.clash
-    if clash is None or not clash.kind.startswith("backward-"):
+    mismatch = fault.mismatch
+    if not isinstance(mismatch, BackwardError):
         return None
-    match clash.kind:
-        case "backward-edit":
+    match mismatch:
+        case OverwrittenTensor():
             node = edit_at(spot)
             if node and not isinstance(node, cst.Call):
                 spot.range = spot.source.ranges[node]
-            name, by = spot.short(node), clash.details["by"]
+            name, by = spot.short(node), mismatch.by
             needer = f"the gradient of {quote(by)}" if by else "a gradient"
             message = f"{quote(name) if name else 'this edit'} overwrites a tensor that `backward()` needs for {needer}"
             hint = "Make a new tensor, or edit a `.clone()`."
-        case "backward-scalar":
-            message = f"`backward()` needs a loss of one number but gets {clash.operands[0].shape}"
+        case NonScalarLoss():
+            message = f"`backward()` needs a loss of one number but gets {mismatch.operands[0].shape}"
             hint = "Reduce it with `.mean()` or `.sum()`."
-        case "backward-cut":
-            by = "torch.tensor" if clash.details["by"] == "tensor" else clash.details["by"]
+        case DetachedLoss():
+            by = "torch.tensor" if mismatch.by == "tensor" else mismatch.by
             message = f"the loss has no gradient: {quote(by)} cuts it off from the model"
             hint = "Compute the loss from the model's own output."
             if by == "torch.tensor":
                 hint = "Use the tensor as it is, or join several with `torch.stack`."
-        case "backward-frozen":
+        case FrozenLoss():
             message = "the loss has no gradient: nothing that it comes from requires one"
             hint = "Look for frozen weights, for `no_grad`, and for a value that has passed through `item()` or NumPy."
-        case "backward-stale":
+        case StaleWeights():
             message = "`backward()` needs weights that have been changed in place since the forward pass"
             hint = (
                 "Take the optimiser's step after the last `backward()` through those weights, or run the model again."
             )
-        case "backward-twice":
+        case FreedGraph():
             message = "`backward()` goes through a graph that an earlier `backward()` has freed"
             hint = "`detach()` what the two passes share, such as a state or a generated batch, or add the losses."
-        case _:
+        case BadGradient():
             message = re.sub(r"[Ff]unction (\w+)Backward", r"`\1.backward`", one_line(fault.message))
             hint = "Return one gradient for each argument of `forward`, in that argument's shape."
+        case _:
+            assert_never(mismatch)
     return spot.finding(CODE, message, op=fault.op, hint=hint)
 
 

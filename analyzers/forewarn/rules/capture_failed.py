@@ -23,7 +23,6 @@ from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Fault, Refusal, Verdict
 
 CODE = "capture-failed"
-KIND = "capture"
 _CAUSES = {
     "value": (
         "export cannot follow this: it depends on a tensor's value, which is not known until the model runs",

@@ -29,13 +29,11 @@ The fixes set the size that the weights want, rename the keys, or pick the entry
 may be the file that is wrong. `strict=False` is never offered: it leaves the layers that do not match untrained.
 """
 
-from typing import Any
-
 import libcst as cst
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import count, quote
-from forewarn_probe.protocol import Fault
+from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, Fault, NotWeights
 
 CODE = "checkpoint-mismatch"
 _WRAPPERS = {"module.": "`DataParallel` or DDP", "_orig_mod.": "`torch.compile`"}
@@ -43,9 +41,9 @@ _NAMED_KEYS = 4
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    if fault.clash is None or fault.clash.kind != "checkpoint":
+    if not isinstance(fault.mismatch, CheckpointMismatch):
         return None
-    message, hint = _words(fault.clash.details, _model(spot))
+    message, hint = _words(fault.mismatch, _model(spot))
     return spot.finding(CODE, message, hint=hint)
 
 
@@ -56,32 +54,32 @@ def _model(spot: Spot) -> str:
     return quote(name) if name and name not in ("super()", "self") else "the model"
 
 
-def _words(facts: dict[str, Any], model: str) -> tuple[str, str]:
-    if "absent" in facts:
-        message = f"the checkpoint has no {quote(facts['absent'])}: it holds {_some(facts['held'], _NAMED_KEYS)}"
+def _words(mismatch: CheckpointMismatch, model: str) -> tuple[str, str]:
+    if isinstance(mismatch, AbsentEntry):
+        message = f"the checkpoint has no {quote(mismatch.key)}: it holds {_some(mismatch.held, _NAMED_KEYS)}"
         return message, "Use the key that it was saved with, or the checkpoint itself if it holds only weights."
-    if "given" in facts:
-        message = f"{model} needs a dictionary of weights but gets a {quote(facts['given'])}"
+    if isinstance(mismatch, NotWeights):
+        message = f"{model} needs a dictionary of weights but gets a {quote(mismatch.given)}"
         return message, "Pass a model's `state_dict()`, or what `torch.load` gives."
-    if inside := facts["inside"]:
+    if inside := mismatch.inside:
         message = f"{model} gets a whole checkpoint, whose weights are under {quote(inside[0])}"
         return message, "Pass that entry alone."
-    if renamed := facts["renamed"]:
+    if renamed := mismatch.renamed:
         return _renamed(renamed[0], renamed[1], model)
-    if facts["foreign"]:
-        message = f"no key of the weights fits {model}: it wants {_some(facts['missing'])}"
+    if mismatch.foreign:
+        message = f"no key of the weights fits {model}: it wants {_some(mismatch.missing)}"
         return (
-            f"{message}, but gets {_some(facts['unexpected'])}",
+            f"{message}, but gets {_some(mismatch.unexpected)}",
             "Check the file, and any code that renames its keys.",
         )
     parts = []
-    if shapes := facts["shapes"]:
+    if shapes := mismatch.shapes:
         key, saved, own = shapes[0]
         more = f" ({len(shapes)} shapes differ)" if len(shapes) > 1 else ""
         parts.append(f"{quote(key)} is {saved} in the weights but {own} in {model}{more}")
-    if missing := facts["missing"]:
+    if missing := mismatch.missing:
         parts.append(f"the weights lack {_some(missing)} of {model}")
-    if unexpected := facts["unexpected"]:
+    if unexpected := mismatch.unexpected:
         parts.append(f"{model} has no place for {_some(unexpected)}")
     partly = "leave out the keys that differ and pass `strict=False`" if shapes else "pass `strict=False`"
     return "; ".join(parts), f"Build the model as it was when the weights were saved. To load only a part, {partly}."

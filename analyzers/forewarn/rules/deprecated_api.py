@@ -10,8 +10,8 @@ It is information, and fails no build. A fix keeps the old meaning, and is safe 
 input. To keep the old spelling, add `deprecated-api` to the `ignore` setting.
 """
 
-from forewarn.history.uses import Use
-from forewarn.history.wording import hint_for, subject_of
+from forewarn.deprecations.uses import Use
+from forewarn.deprecations.wording import hint_for, subject_of
 from forewarn.report import Diagnostic
 from forewarn.rules.common.spot import Finding
 

@@ -34,23 +34,24 @@ import libcst.matchers as m
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Clash, Fault, Span
+from forewarn_probe.protocol import DeviceMismatch, Fault, Span
 
 CODE = "device-mismatch"
+MISPLACED, ON_GPU = range(2)
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    clash = fault.clash
-    if clash is None or clash.kind != "device":
+    mismatch = fault.mismatch
+    if not isinstance(mismatch, DeviceMismatch):
         return None
-    message, hint = _words(clash, spot)
+    message, hint = _words(mismatch, spot)
     return spot.finding(CODE, message, op=fault.op, hint=hint, related=[])
 
 
-def operand(clash: Clash, spot: Spot, which: str = "position") -> cst.BaseExpression | None:
-    """The expression of the misplaced tensor, or with `other` of one on the GPU, where the code shows it."""
-    nodes, at = spot.operands(), clash.details[which]
-    name = clash.details["names"][which]
+def operand(mismatch: DeviceMismatch, spot: Spot, which: int = MISPLACED) -> cst.BaseExpression | None:
+    """The expression of one of the mismatch's two operands, where the code shows it."""
+    nodes, at = spot.operands(), mismatch.positions[which]
+    name = mismatch.names[which]
     if name and spot.node and (named := m.findall(spot.node, m.Name(name))):
         return cst.ensure_type(named[-1], cst.Name)
     if spot.layer is not None:
@@ -59,21 +60,21 @@ def operand(clash: Clash, spot: Spot, which: str = "position") -> cst.BaseExpres
         index = spot.node.slice[0].slice
         nodes = [*nodes, index.value] if isinstance(index, cst.Index) else nodes
     nodes = [each for each in nodes if not isinstance(each, cst.BaseNumber | cst.SimpleString)]
-    return nodes[at] if at < len(nodes) and len(nodes) >= clash.details["tensors"] else None
+    return nodes[at] if at < len(nodes) and len(nodes) >= mismatch.tensors else None
 
 
-def _words(clash: Clash, spot: Spot) -> tuple[str, str]:
-    odd, other = (spot.short(operand(clash, spot, which)) for which in ("position", "other"))
-    name = quote(odd) if odd else f"a tensor {clash.operands[0].shape}"
-    hint = _hint(clash, spot)
-    match clash.details["problem"]:
+def _words(mismatch: DeviceMismatch, spot: Spot) -> tuple[str, str]:
+    odd, other = (spot.short(operand(mismatch, spot, which)) for which in (MISPLACED, ON_GPU))
+    name = quote(odd) if odd else f"a tensor {mismatch.operands[0].shape}"
+    hint = _hint(mismatch, spot)
+    match mismatch.problem:
         case "numpy":
             return f"{name} is on the GPU, where NumPy cannot read it", "Call `.cpu()` first."
         case "lengths":
             return "The lengths of a packed sequence must be on the CPU, but are on the GPU", "Pass `lengths.cpu()`."
         case "index":
             return f"{name} is on the CPU, but its index is on the GPU", hint
-    if clash.details["source"] == "layer":
+    if mismatch.source == "layer":
         return f"{spot.subject('this layer')} has its weights on the CPU, but its input is on the GPU", hint
     if spot.layer is not None:
         return f"{spot.subject()} runs on the GPU, but gets {name} on the CPU", hint
@@ -86,8 +87,8 @@ def function_at(span: Span | None, spot: Spot) -> str | None:
     return function.name.value if function else None
 
 
-def _hint(clash: Clash, spot: Spot) -> str:
-    match clash.details["source"], function_at(clash.details["origin"], spot):
+def _hint(mismatch: DeviceMismatch, spot: Spot) -> str:
+    match mismatch.source, function_at(mismatch.origin, spot):
         case "layer", "__init__":
             return "A model moves the layers in an `nn.ModuleList`, but not those in a plain list or dict."
         case "layer", "forward":
@@ -96,10 +97,10 @@ def _hint(clash: Clash, spot: Spot) -> str:
             return "Move it too, with `.to(device)`. A move reaches only what the model holds at that time."
         case "fetched", _:
             return "Leave it on the GPU, or bring the other one to the CPU too."
-        case "made", "__init__" if clash.details["is_parameter"]:
+        case "made", "__init__" if mismatch.is_parameter:
             return "Keep it in an `nn.ParameterList`. In a plain list or dict it is neither moved nor trained."
         case "made", "__init__":
             return "Register it as a buffer, so that it moves with the model."
-        case "made", _ if clash.details["in_model"]:
+        case "made", _ if mismatch.in_model:
             return "Make it with `device=`, or move it with `.to(device)`."
     return "Move it with `.to(device)`, and use the result."

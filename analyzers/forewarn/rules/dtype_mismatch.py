@@ -12,7 +12,7 @@ NumPy makes float64 unless told otherwise, and layers hold float32. Indices and 
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import one_line
-from forewarn_probe.protocol import Fault
+from forewarn_probe.protocol import DtypeMismatch, Fault
 
 CODE = "dtype-mismatch"
 _CASTS = {
@@ -27,14 +27,14 @@ _ROLES = {"target": " targets", "index": " indices", "mask": " for its mask", "c
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    clash = fault.clash
-    if clash is None or clash.kind != "dtype":
+    mismatch = fault.mismatch
+    if not isinstance(mismatch, DtypeMismatch):
         return None
-    if wanted := clash.details.get("wanted"):
-        role = _ROLES.get(clash.details["role"], "")
-        message = f"{spot.subject()} expects {wanted}{role} but gets {clash.operands[0].dtype}"
+    if wanted := mismatch.wanted:
+        role = _ROLES.get(mismatch.role, "")
+        message = f"{spot.subject()} expects {wanted}{role} but gets {mismatch.operands[0].dtype}"
         return spot.finding(CODE, message, op=fault.op, hint=f"Convert it with `.{cast_to(wanted)}`.")
-    dtypes = " and ".join(dict.fromkeys(operand.dtype for operand in clash.operands)) or "this dtype"
+    dtypes = " and ".join(dict.fromkeys(operand.dtype for operand in mismatch.operands)) or "this dtype"
     message = f"{spot.subject()} cannot take {dtypes}: {one_line(fault.message)}"
     return spot.finding(CODE, message, op=fault.op, hint="Convert the tensor with `.to(dtype)`.")
 

@@ -26,7 +26,6 @@ from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "graph-break"
-KIND = "break"
 _MOVE = "Move it out of the compiled code."
 # By Dynamo's category and context.
 _REASONS = (

@@ -13,20 +13,20 @@ reported.
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import count, one_line, quote
-from forewarn_probe.protocol import Fault
+from forewarn_probe.protocol import Fault, IndexMismatch
 
 CODE = "index-out-of-range"
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    clash = fault.clash
-    if clash is None or clash.kind != "index":
+    mismatch = fault.mismatch
+    if not isinstance(mismatch, IndexMismatch):
         return None
-    index, role = clash.details.get("index"), clash.details.get("role")
-    if clash.expected is None or index is None:
+    index, role = mismatch.index, mismatch.role
+    if mismatch.expected is None or index is None:
         message = f"{spot.subject('an index here')} is out of range: {one_line(fault.message)}"
         return spot.finding(CODE, message, op=fault.op, hint="Indices run from 0 to one less than the size.")
-    size = clash.expected.value
+    size = mismatch.expected.value
     hint = f"Indices run from 0 to {size - 1}."
     if role == "label":
         message = (
@@ -35,8 +35,10 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
         hint = f"Labels run from 0 to {size - 1}. Give the last layer one output for each class."
     elif role == "index":
         message = f"{spot.subject()} has {count(size, 'rows')} but gets index {index}"
-        if index >= size and clash.expected.layer:
-            hint = f"Set {quote(clash.expected.parameter)} to at least {index + 1}, or use smaller indices."
+        if index >= size and mismatch.expected.layer:
+            hint = f"Set {quote(mismatch.expected.parameter)} to at least {index + 1}, or use smaller indices."
     else:
-        message = f"index {index} is out of range for dimension {clash.axis} of {spot.named(clash.operands[0], 0)}"
+        message = (
+            f"index {index} is out of range for dimension {mismatch.axis} of {spot.named(mismatch.operands[0], 0)}"
+        )
     return spot.finding(CODE, message, op=fault.op, hint=hint)

@@ -27,7 +27,6 @@ from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "missing-kernel"
-KIND = "kernel"
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:

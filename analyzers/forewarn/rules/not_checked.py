@@ -23,20 +23,20 @@ It is information, so that a model which cannot run here does not fail a build. 
 from dataclasses import replace
 from pathlib import Path
 
-from forewarn.examples import comments
+from forewarn.discovery import comments
 from forewarn.project.files import Files, Unreadable
 from forewarn.project.notebooks import is_notebook, left_out
 from forewarn.project.source import Source
 from forewarn.report import Diagnostic, Range, Related
 from forewarn.rules.common.spot import Finding
 from forewarn.rules.common.wording import one_line, quote
-from forewarn_probe.protocol import Doubt, Span
+from forewarn_probe.protocol import Doubt, DoubtKind, Span
 
 CODE = "not-checked"
 _COMMENT = "Give it an example in a comment: `# forewarn: {example}`."
 _SMALLER = "Give it a smaller example, which can be run for real."
 _UNCOMPARED = "the weights in {code} were not compared with the model, since "
-_KINDS = {
+_KINDS: dict[DoubtKind, tuple[str, str]] = {
     "no-example": ("no example calls it", _COMMENT),
     "no-forward": ("it has no `forward` of its own, and no subclass of it ran", _COMMENT),
     "no-input": ("no example calls it, and the best guess raises {text}", _COMMENT),

@@ -24,7 +24,6 @@ from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "nothing-to-convert"
-KIND = "nothing"
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:

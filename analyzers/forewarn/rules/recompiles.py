@@ -23,7 +23,6 @@ from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "recompiles"
-KIND = "recompiles"
 _WAITS = "XLA ends its graph and waits for the device"
 _FIXED = "Keep the size fixed: mask with `torch.where`, or pad to a known size."
 _OF_A_LIBRARY = "The library's own code does this. Look for a setting that avoids it, such as `validate_args=False`."

@@ -14,9 +14,9 @@ A fix keeps the old meaning, such as `symeig`'s upper triangle or the layout of 
 the same for every input.
 """
 
-from forewarn.history.faults import habit_behind, use_behind
-from forewarn.history.uses import Use
-from forewarn.history.wording import hint_for, subject_of
+from forewarn.deprecations.faults import habit_behind, use_behind
+from forewarn.deprecations.uses import Use
+from forewarn.deprecations.wording import hint_for, subject_of
 from forewarn.report import Diagnostic, Related
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn_probe.protocol import Fault

@@ -26,7 +26,6 @@ from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "script-error"
-KIND = "script"
 _LONGEST_CODE = 40
 _OTHERWISE = "Rewrite it in TorchScript's subset of Python, or move it into a method under `@torch.jit.ignore`."
 # The compiler's words, then ours, and a hint. `{code}` is the expression and `{callee}` what it calls.

@@ -25,24 +25,24 @@ import libcst as cst
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Fault
+from forewarn_probe.protocol import AllPairs, Fault
 
 CODE = "silent-broadcast"
 _METHODS = ("sub", "subtract", "add", "mul", "multiply", "div", "divide", "eq", "ne")
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
-    clash = fault.clash
-    if clash is None or clash.kind != "pairs":
+    mismatch = fault.mismatch
+    if not isinstance(mismatch, AllPairs):
         return None
     names = [spot.short(node) for node in operands_at(spot)] or [None, None]
     left, right = (
         f"{quote(name) if name else 'a tensor'} {operand.shape}"
-        for name, operand in zip(names, clash.operands, strict=True)
+        for name, operand in zip(names, mismatch.operands, strict=True)
     )
-    message = f"{left} and {right} broadcast to {clash.details['result']}, which pairs each value with all the others"
+    message = f"{left} and {right} broadcast to {mismatch.result}, which pairs each value with all the others"
     hint = "Give both the same shape. If all pairs are meant, add the axis yourself with `[:, None]`."
-    if clash.details["built_in"]:
+    if mismatch.built_in:
         hint = "Give both the same shape."
     return spot.finding(CODE, message, "warning", op=fault.op, hint=hint)
 

@@ -25,10 +25,10 @@ from pathlib import Path
 from forewarn.report import Diagnostic, Range
 from forewarn.rules.common.spot import Finding
 from forewarn.rules.common.wording import one_line, quote
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import Doubt, DoubtKind
 
 CODE = "target-unavailable"
-_KINDS = {
+_KINDS: dict[DoubtKind, tuple[str, str]] = {
     "backend-missing": ("{target} needs {code}, which is not installed", "Run `pip install {text}`."),
     "backend-version": ("{target} cannot ask this version of {code}", "Run `pip install --upgrade {text}`."),
     "torch-version": (

@@ -25,7 +25,6 @@ from forewarn.rules.common.wording import quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "trace-frozen"
-KIND = "frozen"
 _SCRIPT = "move it into a function under `@torch.jit.script`"
 _WORDS = {
     "branch": ("the trace keeps only the branch that the example takes at {code}", f"Use `torch.where`, or {_SCRIPT}."),

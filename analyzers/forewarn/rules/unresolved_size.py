@@ -34,7 +34,6 @@ from forewarn.rules.common.wording import one_line, quote
 from forewarn_probe.protocol import Refusal, Verdict
 
 CODE = "unresolved-size"
-KIND = "size"
 _CAUSES = {
     "input": (
         "no input has {roots} itself as a dimension",

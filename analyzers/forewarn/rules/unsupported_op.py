@@ -20,21 +20,11 @@ is information where the target ran by default. `targets = []` turns the default
 from forewarn.report import Severity
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import one_line, quote
-from forewarn_probe.protocol import Refusal, Verdict
+from forewarn_probe.protocol import TARGETS, Refusal, Verdict
 
 CODE = "unsupported-op"
-KIND = "op"
 # Torch turns these into other ops, which it picks by the size of the input.
 _DECOMPOSED_BY_SIZE = ("cdist", "adaptive_")
-_BACKENDS = {
-    "onnx": "the ONNX exporter",
-    "onnx-legacy": "the legacy ONNX exporter",
-    "onnxruntime": "the ONNX exporter",
-    "tensorrt": "TensorRT",
-    "tvm": "TVM",
-    "xla": "XLA",
-}
-_FALLBACKS = {"xla": "it falls back to the CPU"}
 
 
 def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
@@ -44,7 +34,7 @@ def check(verdict: Verdict, refusal: Refusal, spot: Spot) -> Finding:
 
 
 def backend_of(target: str) -> str:
-    return _BACKENDS.get(target, quote(target))
+    return TARGETS[target].label or quote(target)
 
 
 def _may_be_the_guess(verdict: Verdict, refusal: Refusal) -> bool:
@@ -58,7 +48,7 @@ def _message(verdict: Verdict, refusal: Refusal, spot: Spot) -> str:
     opset = f" at opset {verdict.opset}" if verdict.opset else ""
     reason = f": {one_line(refusal.reason)}" if refusal.reason else ""
     guess = " with the inferred input" if _may_be_the_guess(verdict, refusal) else ""
-    instead = f", so {_FALLBACKS.get(verdict.target, 'it is left to PyTorch')}" if refusal.falls_back else ""
+    instead = f", so {TARGETS[verdict.target].fallback}" if refusal.falls_back else ""
     table = f" (as measured on {verdict.table})" if verdict.table else ""
     return f"{backend_of(verdict.target)} cannot convert {op}{within}{opset}{guess}{instead}{reason}{table}"
 

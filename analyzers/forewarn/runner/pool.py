@@ -17,7 +17,7 @@ from forewarn_probe.protocol import Message, Plan, Stopped
 
 __all__ = ["Limits", "ProbePool"]
 
-ENTRY = Path(protocol.__file__).with_name("main.py")
+ENTRY = Path(protocol.__file__).parent.with_name("main.py")
 START_UP_SECONDS = 300
 IDLE_SECONDS = 600
 

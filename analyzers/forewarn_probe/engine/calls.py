@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import channel, doubts
 from forewarn_probe.engine import layers, stages
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
-from forewarn_probe.places import Place, numbers_in, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Doubt, Ran
+from forewarn_probe.runtime import channel, context, doubts, patches
+from forewarn_probe.runtime.places import Place, numbers_in, raised_in, receiver, user_frames
+from forewarn_probe.torch_compat import internals
 
 _TRAIL = "_forewarn_trail"
 _ATTEMPT = "_forewarn_attempt"
@@ -82,14 +83,14 @@ class _State:
     """The one that is running. A target enters it again to ask about an example."""
 
 
-state: _State = _State()
+state: _State = context.own(_State())
 
 
 def install() -> None:
-    torch.from_numpy = recorded(torch.from_numpy)
-    nn.Module.__init__ = _on_build  # type: ignore[method-assign, assignment]
-    nn.Module.__call__ = _on_call  # type: ignore[method-assign]
-    nn.Parameter.__new__ = _on_parameter  # type: ignore[method-assign, assignment]
+    patches.put(torch, from_numpy=recorded(torch.from_numpy))
+    patches.put(nn.Module, __init__=_on_build)
+    patches.put(nn.Module, __call__=_on_call)
+    patches.put(nn.Parameter, __new__=_on_parameter)
 
 
 @contextmanager
@@ -181,7 +182,7 @@ def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     )
     named = _MOST_NAMED_FRAMES if isinstance(self, layers.SIZED) else 0
     built = [(place, numbers_in(frames[at]) if at < named else {}) for at, place in enumerate(places)]
-    layers.set_birth(self, layers.Birth(built, doubts.open_ledger(), placeholders, arguments))
+    layers.set_construction(self, layers.Construction(built, doubts.open_ledger(), placeholders, arguments))
     if type(self) in layers.user_classes:
         state.instances.append(self)
         if outermost and not running:
@@ -223,7 +224,7 @@ def _on_parameter(cls: type[nn.Parameter], data: Any = None, requires_grad: bool
 
 
 def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if running or torch._C._get_tracing_state():
+    if running or internals.tracing_state():
         return run_module(module, args, kwargs)
     # A method such as `encode` calls layers, and these are no examples.
     owners = [(owner, frame) for frame in user_frames() if isinstance(owner := receiver(frame), nn.Module)]
@@ -264,13 +265,13 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
 
 def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     cls = type(module)
-    first = cls in layers.user_classes and cls not in state.finished and not torch._C._get_tracing_state()
+    first = cls in layers.user_classes and cls not in state.finished and not internals.tracing_state()
     inputs = types_of([args, kwargs]) if first else []
     running.append(module)
     try:
         result = _call(module, *args, **kwargs)
     except BaseException as error:
-        tensors = [] if torch._C._get_tracing_state() else summary(leaves([args, kwargs], Tensor))
+        tensors = [] if internals.tracing_state() else summary(leaves([args, kwargs], Tensor))
         trail(error).append(Visit(module, tensors))
         raise
     finally:

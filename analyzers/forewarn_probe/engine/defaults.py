@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from forewarn_probe.engine.cuda import constructors
-from forewarn_probe.engine.hollow import internals
+from forewarn_probe.torch_compat import internals
 
 
 class Defaults(NamedTuple):

@@ -6,26 +6,26 @@ import inspect
 from typing import NamedTuple
 
 from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
-from torch.nn.modules.conv import _ConvNd
 
-from forewarn_probe.doubts import Ledger
-from forewarn_probe.places import Place
 from forewarn_probe.protocol import Layer
+from forewarn_probe.runtime import context
+from forewarn_probe.runtime.doubts import Ledger
+from forewarn_probe.runtime.places import Place
+from forewarn_probe.torch_compat import internals
 
 _MARK = "_forewarn"
 
 SIZED = (
-    nn.Linear, nn.Bilinear, _ConvNd, _NormBase, nn.GroupNorm, nn.LayerNorm, nn.PReLU, nn.RNNBase, nn.RNNCellBase,
-    nn.MultiheadAttention, nn.Transformer, nn.Embedding, nn.EmbeddingBag,
+    nn.Linear, nn.Bilinear, internals.ConvBase, internals.NormBase, nn.GroupNorm, nn.LayerNorm, nn.PReLU,
+    nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention, nn.Transformer, nn.Embedding, nn.EmbeddingBag,
 )  # fmt: skip
 """The layers whose settings fix a size."""
 
-user_classes: dict[type, str] = {}
+user_classes: dict[type, str] = context.own({})
 """The `path:line` of each class that the user's code has defined."""
 
 
-class Birth(NamedTuple):
+class Construction(NamedTuple):
     frames: list[tuple[Place, dict[str, int]]]
     doubts: Ledger
     placeholders: frozenset[str]
@@ -33,31 +33,31 @@ class Birth(NamedTuple):
     arguments: str = "..."
     """What it was handed, as source."""
 
-    def __deepcopy__(self, memo: object) -> Birth:
+    def __deepcopy__(self, memo: object) -> Construction:
         return self
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()
 
 
-def birth_of(module: nn.Module) -> Birth:
-    return module.__dict__.get(_MARK) or Birth([], {}, frozenset())
+def construction_of(module: nn.Module) -> Construction:
+    return module.__dict__.get(_MARK) or Construction([], {}, frozenset())
 
 
 def built_at(module: nn.Module) -> list[Place]:
     """The call that made it, and the calls around that one."""
     own = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(module).__mro__}
-    return [place for place, _ in birth_of(module).frames if place.code not in own]
+    return [place for place, _ in construction_of(module).frames if place.code not in own]
 
 
-def set_birth(module: nn.Module, birth: Birth) -> None:
-    module.__dict__[_MARK] = birth
+def set_construction(module: nn.Module, construction: Construction) -> None:
+    module.__dict__[_MARK] = construction
 
 
 def model_key(module: nn.Module) -> str | None:
     """A model goes by its class if that is the user's, and otherwise by the call that built it."""
     own = next((user_classes[cls] for cls in type(module).__mro__ if cls in user_classes), None)
-    if own or not (frames := birth_of(module).frames):
+    if own or not (frames := construction_of(module).frames):
         return own
     span = frames[0][0].span()
     return f"{span.path}:{span.line}"
@@ -76,9 +76,9 @@ def intake(module: nn.Module | None, rank: int) -> Port | None:
     """What the layer demands of its first input, given that input's rank."""
     if isinstance(module, nn.Linear):
         return Port("in_features", module.in_features, rank - 1)
-    if isinstance(module, _ConvNd):
+    if isinstance(module, internals.ConvBase):
         return Port("in_channels", module.in_channels, rank - len(module.kernel_size) - 1, "channels")
-    if isinstance(module, _NormBase):
+    if isinstance(module, internals.NormBase):
         unbatched = rank == getattr(module, "_get_no_batch_dim", lambda: None)()
         return Port("num_features", module.num_features, 0 if unbatched else 1, "channels")
     if isinstance(module, nn.GroupNorm):
@@ -101,7 +101,7 @@ def outlet(module: nn.Module | None, rank: int) -> Port | None:
     """The size that the layer gives its result, whatever it was handed."""
     if isinstance(module, (nn.Linear, nn.Bilinear)):
         return Port("out_features", module.out_features, rank - 1)
-    if isinstance(module, _ConvNd):
+    if isinstance(module, internals.ConvBase):
         return Port("out_channels", module.out_channels, rank - len(module.kernel_size) - 1, "channels")
     if isinstance(module, (nn.Embedding, nn.EmbeddingBag)):
         return Port("embedding_dim", module.embedding_dim, rank - 1)
@@ -112,7 +112,7 @@ def outlet(module: nn.Module | None, rank: int) -> Port | None:
 
 def ranks_taken(module: nn.Module | None) -> list[int]:
     """The ranks that the layer accepts, or nothing where any will do."""
-    if isinstance(module, _ConvNd):
+    if isinstance(module, internals.ConvBase):
         return [len(module.kernel_size) + 1, len(module.kernel_size) + 2]
     if isinstance(module, (nn.RNNBase, nn.MultiheadAttention)):
         return [2, 3]
@@ -155,5 +155,5 @@ def describe(module: nn.Module, name: str = "", direct: bool = True) -> Layer:
     if isinstance(module, nn.RNNBase) and signature[:1] == ["args"]:
         signature = ["input_size", "hidden_size", "num_layers"]
     settings = {key: value for key, value in vars(module).items() if type(value) is int}
-    built = [place.frame(numbers) for place, numbers in birth_of(module).frames]
+    built = [place.frame(numbers) for place, numbers in construction_of(module).frames]
     return Layer(type(module).__name__, name, built, signature, settings, direct)

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from torch import nn
 
-from forewarn_probe import doubts
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import running
-from forewarn_probe.places import is_user_file, receiver, user_frames
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts
+from forewarn_probe.runtime.places import is_user_file, receiver, user_frames
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _ABSORBED = ("getitem", "setitem", "delitem", "neg", "invert", "abs", "round", "enter", "lt", "le", "gt", "ge")

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import edges, graph, stages
+from forewarn_probe.engine import edges, observer, stages
 from forewarn_probe.engine.hollow.trees import ATOMS, leaves
-from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import context
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.torch_compat import graph, internals
 
 _MARK = "_forewarn"
 _MOST_OPS = 250_000
@@ -25,7 +27,7 @@ _SET_ITEM = Tensor.__setitem__
 # Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
 LAZY: type = vars(nn.parameter)["UninitializedTensorMixin"]
 
-running: list[nn.Module] = []
+running: list[nn.Module] = context.own([])
 """The modules whose call is under way, outermost first."""
 
 
@@ -74,7 +76,7 @@ class Op:
         return leaves([self.args, self.kwargs] if self.kwargs else self.args, Value)
 
 
-class Edit:
+class InPlaceWrite:
     """An op that has written to a tensor."""
 
     def __init__(self, op: Op, tensor: Tensor) -> None:
@@ -153,15 +155,13 @@ class Recorder(TorchFunctionMode):
         self.limit: int | None = None
         self.counted_from = 0
         """Where the count towards `_MOST_OPS` began: at the last call of a model."""
-        self.watchers: dict[str, Callable[[Value, Op], None]] = {}
-        """What to tell of each result, by the name of its op."""
-        self.edits: deque[Edit] = deque(maxlen=_MOST_EDITS)
+        self.edits: deque[InPlaceWrite] = deque(maxlen=_MOST_EDITS)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch._C._get_tracing_state():
+        if internals.tracing_state():
             return self.call(func, args, kwargs)
         try:
             result = self.call(func, args, kwargs)
@@ -187,7 +187,7 @@ def recorded(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(make)
     def make_and_record(*args: Any) -> Tensor:
         result = make(*args)
-        if not torch._C._get_tracing_state():
+        if not internals.tracing_state():
             _remember([result], Op(make, (), {}))
         return result
 
@@ -210,8 +210,8 @@ def _remember(results: list[Tensor], op: Op) -> None:
             result.__dict__[_MARK] = Value(result, op)
     if op.name.endswith(_LOSSES):
         stages.reach("loss")
-    if op.name in recorder.watchers:
-        recorder.watchers[op.name](value_of(results[0]), op)
+    for each in observer.by_op.get(op.name, ()):
+        each.on_op(value_of(results[0]), op)
 
 
 def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -219,7 +219,7 @@ def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, LAZY) or tensor.is_inference():
         return
     if (running or tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
-        recorder.edits.append(Edit(op, tensor))
+        recorder.edits.append(InPlaceWrite(op, tensor))
 
 
-recorder = Recorder()
+recorder = context.own(Recorder())

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from forewarn_probe import channel
-from forewarn_probe.engine.hollow import internals, marks
-from forewarn_probe.places import Place, user_frames
+from forewarn_probe.engine.hollow import marks
 from forewarn_probe.protocol import Reached, Span
+from forewarn_probe.runtime import channel, context
+from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.torch_compat import internals
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Progress:
 
 
 current = Progress()
+context.own_variables(globals(), "current")
 
 
 def reach(*stages: str) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from forewarn_probe import places, syntax
-from forewarn_probe.syntax import Comprehension, Function
+from forewarn_probe.runtime import context, places, syntax
+from forewarn_probe.runtime.syntax import Comprehension, Function
 
 Key = tuple[object, str]
 """A name, and the function or comprehension that it belongs to, or else one of these:"""
@@ -30,7 +29,7 @@ class Write(NamedTuple):
     sources: Sequence[ast.AST]
 
 
-class Index:
+class WriteIndex:
     def __init__(self, path: str) -> None:
         self.writes: dict[Key, list[Write]] = defaultdict(list)
         self.calls: dict[str, list[Write]] = defaultdict(list)
@@ -99,12 +98,12 @@ class Index:
                 yield from ((RESULT, name) for name in _IMPLIED.get(type(each), ()))
 
 
-@functools.cache
-def index_of(path: str) -> Index:
-    return Index(path)
+@context.cache
+def index_of(path: str) -> WriteIndex:
+    return WriteIndex(path)
 
 
-def indexes() -> list[Index]:
+def indexes() -> list[WriteIndex]:
     return [index_of(path) for path in sorted(places.user_files)]
 
 
@@ -113,8 +112,8 @@ def is_set_by_code(name: str) -> bool:
     return any(name in _assigned(index) for index in indexes())
 
 
-@functools.cache
-def _assigned(index: Index) -> set[str]:
+@context.cache
+def _assigned(index: WriteIndex) -> set[str]:
     plain = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.Return, *Function)
     names = {key[1] for key, writes in index.writes.items() if any(not isinstance(w.statement, plain) for w in writes)}
     return names | {name for scope, _ in index.writes if isinstance(scope, Function) for name in parameters_of(scope)}
@@ -131,7 +130,7 @@ def variable(name: str, node: ast.AST) -> Key:
 _SCOPES = (*Function, ast.Lambda, ast.ClassDef, *Comprehension)
 
 
-@functools.cache
+@context.cache
 def _locals_of(scope: Any) -> set[str]:
     if isinstance(scope, Comprehension):
         return set(syntax.names_bound(*(each.target for each in scope.generators)))

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from forewarn_probe import syntax
 from forewarn_probe.flow.index import Key, Write, index_of, indexes, parameters_of
-from forewarn_probe.places import Place
 from forewarn_probe.protocol import Doubt, Span
-from forewarn_probe.syntax import At, Function
+from forewarn_probe.runtime import context, syntax
+from forewarn_probe.runtime.places import Place
+from forewarn_probe.runtime.syntax import At, Function
 
 ABOUT_VALUES = ("values", "cut")
 """The doubts that leave every object there, and of its real type. A fuller run can lift them."""
@@ -64,6 +64,7 @@ class Trace:
 
 
 current = Trace()
+context.own_variables(globals(), "current")
 
 
 def _header(statement: ast.stmt) -> list[ast.AST]:

@@ -22,6 +22,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from forewarn_probe.guard import files
+from forewarn_probe.runtime import context
 
 _real: Any = SimpleNamespace(**vars(os))
 _open = io.open
@@ -123,6 +124,7 @@ class Overlay:
 
 
 current: Overlay | None = None
+context.own_variables(globals(), "current")
 
 
 def is_a_folder_never_made(error: BaseException) -> bool:

@@ -6,8 +6,8 @@ import errno
 import os
 from typing import NoReturn
 
-from forewarn_probe import doubts
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts
 
 
 class Refused(PermissionError):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Protocol
 
 from forewarn_probe.guard import files, overlay
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.imports import when_imported
 
 
 class Rule(Protocol):
@@ -26,28 +26,14 @@ Wrap = tuple[str, Rule, str]
 def install(wraps: dict[str, list[Wrap]], judge: Callable[..., None]) -> None:
     """Have `judge(rule, *arguments)` called before each of these callables. A path goes through the overlay first."""
 
-    def patch(name: str) -> None:
-        for dotted, rule, arguments in wraps[name]:
+    def patch(rules: list[Wrap], module: ModuleType) -> None:
+        for dotted, rule, arguments in rules:
             # Not every version or platform has every function.
             with suppress(AttributeError, TypeError):
-                _wrap(sys.modules[name], dotted, rule, judge, arguments)
+                _wrap(module, dotted, rule, judge, arguments)
 
-    class Loader(SourceFileLoader):
-        def exec_module(self, module: ModuleType) -> None:
-            super().exec_module(module)
-            patch(self.name)
-
-    class Finder:
-        def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-            spec = PathFinder.find_spec(name, path) if name in wraps else None
-            if spec is None or not isinstance(spec.loader, SourceFileLoader):
-                return None
-            spec.loader = Loader(name, spec.loader.path)
-            return spec
-
-    for name in wraps.keys() & sys.modules.keys():
-        patch(name)
-    sys.meta_path.insert(0, Finder())
+    for name, rules in wraps.items():
+        when_imported(name, functools.partial(patch, rules))
 
 
 def _wrap(module: ModuleType, dotted: str, rule: Rule, judge: Callable[..., None], arguments: str) -> None:
@@ -70,11 +56,11 @@ def _wrap(module: ModuleType, dotted: str, rule: Rule, judge: Callable[..., None
         return original(*args, **kwargs)
 
     if isinstance(original, type):
-        setattr(owner, name, _stand_in(original, guarded))
+        patches.put(owner, **{name: _stand_in(original, guarded)})
     elif isinstance(owner, type) and getattr(original, "__self__", owner) is None:  # A native static method.
-        setattr(owner, name, staticmethod(guarded))
+        patches.put(owner, **{name: staticmethod(guarded)})
     else:
-        setattr(owner, name, guarded)
+        patches.put(owner, **{name: guarded})
 
 
 def _is_address(name: object) -> bool:

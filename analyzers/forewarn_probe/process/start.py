@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from forewarn_probe import doubts, guard
+from forewarn_probe import guard
 from forewarn_probe.process import child, parent
 from forewarn_probe.process.channel import Channel
+from forewarn_probe.runtime import doubts
 
 
 def serve(mode: str, scratch: str, load: Callable[[], child.Work]) -> None:

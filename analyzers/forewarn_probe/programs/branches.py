@@ -7,13 +7,13 @@ import functools
 from types import FrameType
 from typing import Any
 
-from forewarn_probe import doubts, places, syntax
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow.trace import Search
 from forewarn_probe.programs import program
 from forewarn_probe.programs.decisions import Decision, Values, decision_at, gives_up
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.syntax import At
+from forewarn_probe.runtime import doubts, places, syntax
+from forewarn_probe.runtime.syntax import At
 
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MOST_SEARCHES = 6

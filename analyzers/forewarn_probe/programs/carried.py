@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import places, syntax
-from forewarn_probe.engine import graph, layers
-from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.record import LAZY
 from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Key, indexes, variable
 from forewarn_probe.programs import program
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import places, syntax
+from forewarn_probe.torch_compat import graph, internals
 
 MOST_COPIES = 100_000
 _MOST_TENSORS = 4000

@@ -11,14 +11,14 @@ import tokenize
 from collections.abc import Callable
 from types import CodeType
 
-from forewarn_probe import channel, places, syntax
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.positions import compile_tree
 from forewarn_probe.programs import notebooks
 from forewarn_probe.programs.instrument import Instrumenter, count_as_main, one_by_one
 from forewarn_probe.protocol import LARGEST_FILE, Doubt, Read
+from forewarn_probe.runtime import channel, context, places, syntax
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.positions import compile_tree
 
-counted: set[str] = set()
+counted: set[str] = context.own(set())
 """The files whose statements say that they have run."""
 rewrite: Callable[[str, ast.stmt], list[ast.stmt]] = lambda path, statement: [statement]  # noqa: E731
 """What an observer adds to a statement."""
@@ -51,7 +51,7 @@ def compiled(path: str, statement: ast.stmt, flags: int) -> CodeType:
     return compile_tree(ast.Module(body, []), path, flags)
 
 
-@functools.cache
+@context.cache
 def units_of(path: str) -> list[Unit]:
     body, flags = parse(path).body, 0
     futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
@@ -81,6 +81,6 @@ def parse(path: str) -> ast.Module:
     return tree
 
 
-@functools.cache
+@context.cache
 def lines_of(path: str) -> list[str]:
     return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", places.sources[path])]

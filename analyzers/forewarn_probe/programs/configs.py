@@ -10,11 +10,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
-from forewarn_probe import syntax
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.programs import program
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.stand_ins import packages
 
 _MISSING = "???"

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from forewarn_probe import channel, places
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.places import Place
 from forewarn_probe.programs import gaps, program
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import channel, places
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import Place
 
 # The runner kills a child that is silent for the whole limit.
 _SHARE_OF_THE_LIMIT = 0.8

@@ -15,19 +15,20 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from forewarn_probe import channel, doubts, places, syntax
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, faults, layers, recovery
-from forewarn_probe.engine.faults import FAULT
+from forewarn_probe.diagnosis import faults, recovery
+from forewarn_probe.diagnosis.faults import FAULT
+from forewarn_probe.engine import calls, layers
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import ATTRIBUTE, index_of, variable
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.places import Place
 from forewarn_probe.programs import handlers, program
 from forewarn_probe.protocol import Doubt, Fault, Gap, Span, Unchecked
+from forewarn_probe.runtime import channel, doubts, places, syntax
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import Place
+from forewarn_probe.runtime.syntax import At
 from forewarn_probe.stand_ins import exports
-from forewarn_probe.syntax import At
 
 # Work that takes a few seconds.
 _MOST_TO_CONFIRM = 60_000
@@ -261,4 +262,4 @@ def _keep_what_is_known(call: ast.Call, frame: FrameType) -> None:
             calls.state.arguments.setdefault(layers.user_classes[callee], usable)
         elif "model" in known:
             where = places.span_of(frame.f_code.co_filename, call)
-            exports.wish_only(callee, known.pop("model"), known, replace(Place.of(frame).frame(), span=where))
+            exports.request_only(callee, known.pop("model"), known, replace(Place.of(frame).frame(), span=where))

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from forewarn_probe import syntax
 from forewarn_probe.programs import program
 from forewarn_probe.programs.decisions import (
     LOOPS,
@@ -20,14 +19,15 @@ from forewarn_probe.programs.decisions import (
     text_of,
     truth,
 )
-from forewarn_probe.syntax import At
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.syntax import At
 
 _NEAR = 24
 _MULTIPLES = 16
 _MOST_ATTEMPTS = 3
 
 
-class Visit(NamedTuple):
+class Observation(NamedTuple):
     """What a decision's operands were in one turn of a loop."""
 
     turn: int
@@ -40,7 +40,7 @@ class Goal(NamedTuple):
     side: Side
 
 
-def next_goal(loop: ast.stmt, visits: dict[At, list[Visit]], now: int, tried: dict[object, int]) -> Goal | None:
+def next_goal(loop: ast.stmt, visits: dict[At, list[Observation]], now: int, tried: dict[object, int]) -> Goal | None:
     """The first turn after `now` that shows a new side of some test, or that leaves the loop."""
     run, goals = program.current, []
     for at, seen in visits.items():
@@ -69,7 +69,7 @@ def ends(side: Side, loop: ast.stmt) -> bool:
     )
 
 
-def may_end_unseen(loop: ast.stmt, visits: dict[At, list[Visit]]) -> bool:
+def may_end_unseen(loop: ast.stmt, visits: dict[At, list[Observation]]) -> bool:
     """Whether the loop has a way out that no counter tells of, so that a real run may never come to its later turns."""
     for at, seen in visits.items():
         decision = decision_at(at)
@@ -80,7 +80,7 @@ def may_end_unseen(loop: ast.stmt, visits: dict[At, list[Visit]]) -> bool:
     return False
 
 
-def _steps(operands: dict[str, ast.expr], earlier: Visit, later: Visit) -> dict[str, float]:
+def _steps(operands: dict[str, ast.expr], earlier: Observation, later: Observation) -> dict[str, float]:
     """How much each known operand grows in a turn."""
     steps: dict[str, float] = {}
     for text in earlier.last.keys() & later.last.keys():
@@ -95,7 +95,9 @@ def _steps(operands: dict[str, ast.expr], earlier: Visit, later: Visit) -> dict[
     return steps
 
 
-def _first_turn(side: Side, operands: dict[str, ast.expr], earlier: Visit, later: Visit, now: int) -> int | None:
+def _first_turn(
+    side: Side, operands: dict[str, ast.expr], earlier: Observation, later: Observation, now: int
+) -> int | None:
     steps = _steps(operands, earlier, later)
     used = {text_of(each) for test, _ in side.conditions for each in operands_of(test)}
     moving = {text: step for text, step in steps.items() if step and text in used}

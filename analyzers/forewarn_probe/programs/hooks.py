@@ -12,9 +12,9 @@ from torch import nn
 
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import running
-from forewarn_probe.places import receiver
 from forewarn_probe.programs import branches, gaps, loops, program
-from forewarn_probe.syntax import At
+from forewarn_probe.runtime.places import receiver
+from forewarn_probe.runtime.syntax import At
 
 
 class Hooks(threading.local):

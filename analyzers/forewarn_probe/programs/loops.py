@@ -11,8 +11,6 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from forewarn_probe import places, syntax
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
@@ -21,8 +19,10 @@ from forewarn_probe.programs import carried, gaps, goals, program
 from forewarn_probe.programs.carried import MOST_COPIES
 from forewarn_probe.programs.decisions import Values, is_volatile
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import places, syntax
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.syntax import At
 from forewarn_probe.stand_ins import loaders, progress
-from forewarn_probe.syntax import At
 
 __all__ = ["MOST_COPIES", "WHILE", "Loop", "over"]
 
@@ -61,7 +61,7 @@ class Loop:
         self._told = told
         self._run = program.current
         self._turn = 0
-        self._visits: dict[At, list[goals.Visit]] = {}
+        self._visits: dict[At, list[goals.Observation]] = {}
         self._states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
         self._state: carried.State | None = None
         self._costs: deque[int] = deque(maxlen=2)
@@ -76,7 +76,7 @@ class Loop:
             if seen and seen[-1].turn == self._turn:
                 seen[-1] = seen[-1]._replace(last=values)
             else:
-                seen[:] = [*seen[-1:], goals.Visit(self._turn, values, values)]
+                seen[:] = [*seen[-1:], goals.Observation(self._turn, values, values)]
 
     def turns(self) -> Iterator[Any]:
         run = self._run

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType
 
-from forewarn_probe import doubts, places
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.missing import Missing, doubt_of
-from forewarn_probe.positions import compile_tree
 from forewarn_probe.programs import compiling, program
 from forewarn_probe.programs.instrument import HOOKS
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import context, doubts, places
+from forewarn_probe.runtime.positions import compile_tree
 
-_done: dict[program.Program, dict[str, Doubt]] = {}
+_done: dict[program.Program, dict[str, Doubt]] = context.own({})
 
 
 def as_written() -> dict[str, Doubt]:

@@ -19,8 +19,6 @@ from typing import Any
 
 import torch
 
-from forewarn_probe import channel, places, search_path, syntax
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL
 from forewarn_probe.programs import compiling, namespaces, notebooks, program
@@ -29,6 +27,8 @@ from forewarn_probe.programs.hooks import hooks
 from forewarn_probe.programs.instrument import HOOKS, MAIN_NAME
 from forewarn_probe.programs.namespaces import Builtins, UserModule
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import channel, places, search_path, syntax
+from forewarn_probe.runtime.doubts import Unavailable
 
 _PENDING = "__forewarn_pending__"
 _RAISE = "__forewarn_raise__"

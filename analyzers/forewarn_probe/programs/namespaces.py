@@ -13,10 +13,10 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from forewarn_probe import places, search_path, syntax
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.programs import notebooks
 from forewarn_probe.programs.compiling import Unit
+from forewarn_probe.runtime import places, search_path, syntax
 from forewarn_probe.stand_ins import packages
 
 overrides: dict[str, Any] = {}

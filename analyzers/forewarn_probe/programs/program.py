@@ -11,14 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from forewarn_probe import search_path
 from forewarn_probe.engine import calls, defaults, stages
 from forewarn_probe.flow import trace
 from forewarn_probe.guard import overlay
 from forewarn_probe.programs import handlers
 from forewarn_probe.protocol import Doubt, Gap, Launch, Plan, Span
+from forewarn_probe.runtime import context, search_path
+from forewarn_probe.runtime.syntax import At
 from forewarn_probe.stand_ins import arguments, dependencies
-from forewarn_probe.syntax import At
 
 if TYPE_CHECKING:
     from forewarn_probe.programs.loops import Loop
@@ -125,7 +125,16 @@ class Program:
 
 
 current: Program = None  # type: ignore[assignment]
-_fresh: list[Any] = []
+context.own_variables(globals(), "current")
+_fresh: list[Any] = context.own([])
+
+
+@context.on_reset
+def _leave_the_last() -> None:
+    if current is not None:
+        current._leave()
+        sys.path[:], sys.modules["__main__"] = _fresh[0], _fresh[2]
+        _set_environment(_fresh[1])
 
 
 def _set_environment(wanted: dict[str, str]) -> None:

@@ -8,12 +8,12 @@ import re
 from types import ModuleType
 from typing import Any
 
-from forewarn_probe import channel, places, syntax
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import evidence, faults
+from forewarn_probe.diagnosis import evidence, faults
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.programs import compiling, configs, coverage, deadline, gaps, modules, program
-from forewarn_probe.protocol import Doubt, Site
+from forewarn_probe.protocol import CallSite, Doubt
+from forewarn_probe.runtime import channel, places, syntax
+from forewarn_probe.runtime.doubts import Unavailable
 
 
 def run(as_main: bool) -> ModuleType:
@@ -61,7 +61,7 @@ def _judge_exit(exit: SystemExit) -> None:
         gaps.note_gap(Doubt("exit", "", faults.place_of(exit)), stack)
 
 
-def call(site: Site, module: ModuleType) -> None:
+def call(site: CallSite, module: ModuleType) -> None:
     """Call a function, unless the program has. What it needs as arguments is missing."""
     run = program.current
     nodes = (node for node in ast.walk(compiling.parse(site.path)) if isinstance(node, ast.FunctionDef))
@@ -85,7 +85,7 @@ def call(site: Site, module: ModuleType) -> None:
             return
 
 
-def _arguments(function: object, site: Site) -> dict[str, object]:
+def _arguments(function: object, site: CallSite) -> dict[str, object]:
     named = [
         name
         for name, each in inspect.signature(function).parameters.items()  # type: ignore[arg-type]

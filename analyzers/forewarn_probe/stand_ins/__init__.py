@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.stand_ins import (
     arguments,
     checkpoints,
@@ -15,12 +15,9 @@ from forewarn_probe.stand_ins import (
     loaders,
     progress,
     submodules,
-    tensorrt,
     trackers,
     training,
-    tvm,
     wrappers,
-    xla,
 )
 from forewarn_probe.stand_ins.vision import package as torchvision
 
@@ -30,7 +27,6 @@ def install() -> None:
     faults.excusers.append(excuses.explain)
     for part in (
         arguments, checkpoints, cluster, hugging_face, kernels, lightning, loaders, progress, torchvision, trackers,
-        training, wrappers, tensorrt, tvm, xla, submodules,
+        training, wrappers, submodules, exports,
     ):  # fmt: skip
         part.install()
-    exports.install()

@@ -5,22 +5,24 @@ from __future__ import annotations
 import argparse
 from typing import Any, NoReturn
 
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine import stages
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import ATTRIBUTE
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import context, patches
+from forewarn_probe.runtime.doubts import Unavailable
 
 _parse_known = argparse.ArgumentParser.parse_known_args
 
 given: list[str] | None = None
 """The running program's arguments."""
+context.own_variables(globals(), "given")
 
 
 def install() -> None:
-    argparse.ArgumentParser.parse_known_args = _parse  # type: ignore[method-assign, assignment]
-    argparse.ArgumentParser.error = _error  # type: ignore[method-assign]
+    patches.put(argparse.ArgumentParser, parse_known_args=_parse)
+    patches.put(argparse.ArgumentParser, error=_error)
 
 
 def _error(self: argparse.ArgumentParser, message: str) -> NoReturn:

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from forewarn_probe import doubts
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import nothing, when_imported
 from forewarn_probe.stand_ins.weights import files, fitting, prefixes, storing
 from forewarn_probe.stand_ins.weights.unread import unread
 
@@ -64,18 +65,18 @@ def _hub_load(repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> N
 
 
 def install() -> None:
-    vars(torch)["load"] = vars(torch.serialization)["load"] = _torch_load
-    vars(torch)["save"] = _saving(torch.save)
-    nn.Module.load_state_dict = fitting.load_state_dict  # type: ignore[method-assign]
-    nn.Module.state_dict = prefixes.state_dict  # type: ignore[method-assign]
-    vars(torch.hub).update(load=_hub_load, load_state_dict_from_url=unread)
+    patches.put(torch, load=_torch_load, save=_saving(torch.save))
+    patches.put(torch.serialization, load=_torch_load)
+    patches.put(nn.Module, load_state_dict=fitting.load_state_dict)
+    patches.put(nn.Module, state_dict=prefixes.state_dict)
+    patches.put(torch.hub, load=_hub_load, load_state_dict_from_url=unread)
     for function in (_load_file, _load_model, _save_file, _save_model):
         packages.replace(f"safetensors.torch.{function.__name__[1:]}", function)
-    when_imported("torch.utils.model_zoo", lambda module: vars(module).update(load_url=unread))
-    when_imported("safetensors.torch", lambda module: vars(module).update(load_file=unread))
-    when_imported("torchvision.models._api", lambda module: setattr(module.WeightsEnum, "get_state_dict", unread))
+    when_imported("torch.utils.model_zoo", lambda module: patches.put(module, load_url=unread))
+    when_imported("safetensors.torch", lambda module: patches.put(module, load_file=unread))
+    when_imported("torchvision.models._api", lambda module: patches.put(module.WeightsEnum, get_state_dict=unread))
     when_imported(
         "timm.models._builder",
-        lambda module: vars(module).update(load_pretrained=nothing, load_custom_pretrained=nothing),
+        lambda module: patches.put(module, load_pretrained=nothing, load_custom_pretrained=nothing),
     )
-    when_imported("timm.models._factory", lambda module: vars(module).update(load_checkpoint=nothing))
+    when_imported("timm.models._factory", lambda module: patches.put(module, load_checkpoint=nothing))

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch.distributed as dist
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from forewarn_probe import doubts
 from forewarn_probe.engine import stages
-from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.torch_compat import internals
 
 _LAUNCHER = {
     **dict.fromkeys(["RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "SLURM_PROCID", "SLURM_LOCALID"], "0"),
@@ -51,23 +51,21 @@ def _user_is_asking() -> bool:
 def install() -> None:
     os.environ.__class__ = _Environment
     # With one rank there is nothing to synchronise, but the real one insists on a GPU.
-    nn.SyncBatchNorm.forward = _BatchNorm.forward  # type: ignore[method-assign]
+    patches.put(nn.SyncBatchNorm, forward=internals.BatchNormBase.forward)
     if not dist.is_available():
         return
     c10d = dist.distributed_c10d
-    start, default_group = c10d.init_process_group, c10d._get_default_group
+    start, default_group = c10d.init_process_group, getattr(c10d, internals.DEFAULT_GROUP)
 
     def the_group(*args: Any, **kwargs: Any) -> Any:
         if not c10d.is_initialized():
-            from torch.testing._internal.distributed.fake_pg import FakeStore  # It registers the backend.
-
             stages.guess("a world of one rank")
-            start("fake", rank=0, world_size=1, store=FakeStore())
+            start("fake", rank=0, world_size=1, store=internals.fake_store())
         return default_group()
 
     def init_process_group(*args: Any, **kwargs: Any) -> None:
         the_group()
 
-    vars(c10d)["_get_default_group"] = the_group
+    patches.put(c10d, **{internals.DEFAULT_GROUP: the_group})
     for module in (dist, c10d):
-        vars(module).update(init_process_group=init_process_group, new_group=lambda *args, **kwargs: the_group())
+        patches.put(module, init_process_group=init_process_group, new_group=lambda *args, **kwargs: the_group())

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
-from forewarn_probe import channel, doubts
 from forewarn_probe.guard import files
 from forewarn_probe.guard.overlay import Overlay
-from forewarn_probe.places import is_user_file, sources, user_frames
 from forewarn_probe.protocol import Doubt, Read
+from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.runtime.places import is_user_file, sources, user_frames
 
 # These look at the disk only because their caller asks them to.
 _GO_BETWEENS = ("os", "posixpath", "ntpath", "genericpath", "pathlib", "glob", "forewarn_probe.guard.overlay")

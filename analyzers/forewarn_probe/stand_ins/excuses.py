@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dis
 import re
-import traceback
 from types import FrameType
 
 import torch
 
-from forewarn_probe.engine import calls, faults, layers, wishes
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import calls, export_requests, layers
 from forewarn_probe.engine.cuda.runtime import Event, Properties, Stream
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow import trace
-from forewarn_probe.places import is_user_file, last_link
+from forewarn_probe.protocol import DoubtKind
+from forewarn_probe.runtime.places import frames_of, is_user_file, last_link
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.exports import Exported
 from forewarn_probe.stand_ins.progress import Bar
@@ -33,9 +34,9 @@ _KERNELS = {
 }  # fmt: skip
 
 
-def explain(error: BaseException) -> tuple[str, str] | None:
+def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
     """The kind of doubt, and its subject if the error's own words will not do."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    frames = frames_of(error)
     text = str(error)
     if UnreadCheckpoint.__name__ in text:
         return "checkpoint", UnreadCheckpoint.latest
@@ -58,7 +59,7 @@ def explain(error: BaseException) -> tuple[str, str] | None:
         return "kernel", ""
     if any(frame.f_code.co_name == "<module>" and frame.f_code.co_filename[0] != "<" for frame in frames[last + 1 :]):
         return "failed", ""  # A library cannot be imported here.
-    if wishes.made and calls.state.program.mode and _is_about_an_export(error, modules):
+    if export_requests.made and calls.state.program.mode and _is_about_an_export(error, modules):
         return "export", ""
     if _ABSENT.search(text) and modules and not modules[-1].startswith(("forewarn_probe", "torch.nn")):
         return "failed", ""  # Native code has errors of its own for a file, and does not see the overlay.
@@ -79,12 +80,12 @@ def _lacking_member(error: BaseException) -> str | None:
 def _is_about_an_export(error: BaseException, modules: list[str]) -> bool:
     """The code has taken the model itself for the result of scripting or exporting it, or looked for that file."""
     name = re.search(r"has no attribute '(\w+)'", str(error)) if isinstance(error, AttributeError) else None
-    is_scripted = any(wish.target == "jit-script" for wish in wishes.made)
+    is_scripted = any(request.target == "jit-script" for request in export_requests.made)
     lacks_member = bool(name and is_scripted and hasattr(vars(torch.jit)["RecursiveScriptModule"], name[1]))
     return lacks_member or any(module.startswith(_EXPORT_TOOLS) for module in modules[:2])
 
 
-def _explain_own(error: BaseException, frame: FrameType) -> tuple[str, str] | None:
+def _explain_own(error: BaseException, frame: FrameType) -> tuple[DoubtKind, str] | None:
     code, text = frame.f_code, str(error)
     if isinstance(error, NameError) or "'NoneType' object" in text:
         # What a failed `try: import` leaves behind.

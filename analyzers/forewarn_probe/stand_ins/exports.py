@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from forewarn_probe import doubts
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import calls, wishes
-from forewarn_probe.protocol import Doubt, Frame
+from forewarn_probe.engine import calls, export_requests
+from forewarn_probe.protocol import TARGETS, Doubt, Frame
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.weights import prefixes
+from forewarn_probe.torch_compat import internals
 
 _TARGETS = {
     "torch.onnx.export": None,
@@ -24,25 +25,25 @@ _TARGETS = {
     "torch.export.export": "export",
     "torch_tensorrt.compile": "tensorrt",
 }
-_BACKENDS = {"tensorrt": "tensorrt", "torch_tensorrt": "tensorrt", "openxla": "xla"}
+_BACKENDS = {backend: name for name, target in TARGETS.items() for backend in target.compile_backends}
 
 
 class Exported:
     """The result of an export. It can be called like the model; for anything else the export would have to run."""
 
-    def __init__(self, model: Any, wish: wishes.Wish | None = None) -> None:
+    def __init__(self, model: Any, request: export_requests.ExportRequest | None = None) -> None:
         self._model = model
-        self.wish = wish
+        self.request = request
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._model(*args, **kwargs)
 
     def run_decompositions(self, decomp_table: Any = None, **_: Any) -> Exported:
         """A backend that takes the result is given whatever these leave."""
-        if self.wish is None:
+        if self.request is None:
             return self
-        tables = [*self.wish.options.get("decompositions", ()), decomp_table]
-        return Exported(self._model, replace(self.wish, options={**self.wish.options, "decompositions": tables}))
+        tables = [*self.request.options.get("decompositions", ()), decomp_table]
+        return Exported(self._model, replace(self.request, options={**self.request.options, "decompositions": tables}))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("module", "eval"):
@@ -54,20 +55,22 @@ class Exported:
 
 def call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
     model = model._model if isinstance(model, Exported) else model
-    wish = wishes.note(model, target, options or {}) if target else None
+    request = export_requests.note(model, target, options or {}) if target else None
     args = args if isinstance(args, tuple) else () if args is None else (args,)
-    _run(model, args, kwargs or {}, wish)
-    return Exported(model, wish)
+    _run(model, args, kwargs or {}, request)
+    return Exported(model, request)
 
 
-def _run(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], wish: wishes.Wish | None) -> Any:
-    """Call the model, and keep the call as the wish's example."""
+def _run(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: export_requests.ExportRequest | None
+) -> Any:
+    """Call the model, and keep the call as the request's example."""
     before = len(calls.state.examples)
     result = model(*args, **kwargs)
-    if wish and wish.example is None and (key := wishes.key_of(model)) and not torch._C._get_tracing_state():
+    if request and request.example is None and (key := export_requests.key_of(model)) and not internals.tracing_state():
         own = [each for each in calls.state.examples[before:] if each.model is model]
-        module = model if isinstance(model, nn.Module) else wishes.Function(model)
-        wish.example = (
+        module = model if isinstance(model, nn.Module) else export_requests.FunctionModule(model)
+        request.example = (
             own[0] if own else calls.Example(key, module, args, kwargs, calls.state.kind, {key}, doubts.current())
         )
     return result
@@ -85,13 +88,13 @@ def _name_of(function: Any) -> str:
     )
 
 
-def wish_only(function: Any, model: Any, options: wishes.Options, call: Frame) -> None:
+def request_only(function: Any, model: Any, options: export_requests.Options, call: Frame) -> None:
     target = _TARGETS[_name_of(function)] or _onnx_target(options)
-    if all(wish.subject is not model or wish.example is None for wish in wishes.made):
-        wishes.made.append(wishes.Wish(model, target, options, call))
+    if all(request.subject is not model or request.example is None for request in export_requests.made):
+        export_requests.made.append(export_requests.ExportRequest(model, target, options, call))
 
 
-def _onnx_target(options: wishes.Options) -> str:
+def _onnx_target(options: export_requests.Options) -> str:
     return "onnx" if options.get("dynamo", torch.__version__ >= "2.9") else "onnx-legacy"
 
 
@@ -121,7 +124,7 @@ def _export(mod: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Exp
 
 def _script(obj: Any, *_: Any, **options: Any) -> Any:
     """Scripted code runs as Python in a shape check, where its faults have a place."""
-    wishes.note(obj, "jit-script", options)
+    export_requests.note(obj, "jit-script", options)
     return obj
 
 
@@ -131,25 +134,27 @@ def _compile(model: Any = None, **options: Any) -> Any:
     if options.get("disable"):
         return model
     model = prefixes.compiled(model) if isinstance(model, nn.Module) else model
-    wish = _wish_to_compile(model, options)
+    request = _request_to_compile(model, options)
     if isinstance(model, (nn.Module, type)) or getattr(model, "__name__", "") == "forward":
         return model
 
     @functools.wraps(model)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        return model(*args, **kwargs) if wish.example else _run(model, args, kwargs, wish)
+        return model(*args, **kwargs) if request.example else _run(model, args, kwargs, request)
 
     return compiled
 
 
 def _compile_in_place(self: nn.Module, **options: Any) -> None:
     if not options.get("disable"):
-        _wish_to_compile(self, options)
+        _request_to_compile(self, options)
 
 
-def _wish_to_compile(model: Any, options: wishes.Options) -> wishes.Wish:
+def _request_to_compile(model: Any, options: export_requests.Options) -> export_requests.ExportRequest:
     backend = options.get("backend")
-    return wishes.note(model, _BACKENDS.get(backend, "compile") if isinstance(backend, str) else "compile", options)
+    return export_requests.note(
+        model, _BACKENDS.get(backend, "compile") if isinstance(backend, str) else "compile", options
+    )
 
 
 def _unchanged(obj: Any, *_: Any, **__: Any) -> Any:
@@ -195,11 +200,11 @@ EXAMPLE_CALLS: dict[str, Callable[..., Any]] = {
     "torchsummary.summary": _torchsummary_summary,
     "thop.profile": _profile,
 }
-WISHES: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.compile": _compile}
+REQUESTS: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.compile": _compile}
 """Calls that name a target, and no inputs."""
 
 
 def install() -> None:
-    for name, stand_in in {**EXAMPLE_CALLS, **WISHES, "torch.jit.script_method": _unchanged}.items():
+    for name, stand_in in {**EXAMPLE_CALLS, **REQUESTS, "torch.jit.script_method": _unchanged}.items():
         (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
-    nn.Module.compile = _compile_in_place  # type: ignore[method-assign]
+    patches.put(nn.Module, compile=_compile_in_place)

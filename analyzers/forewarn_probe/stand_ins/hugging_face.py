@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from forewarn_probe import doubts
-from forewarn_probe.places import raised_in
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins.hooks import when_imported
+from forewarn_probe.runtime import context, doubts, patches
+from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.runtime.places import raised_in
 
 # The classes whose `from_pretrained` looks for files, by module.
 _FINDERS = {
@@ -41,24 +41,25 @@ _ABOUT_LOADING = """
 """.split()  # noqa: SIM905
 _QUANTISING = ("quantization_config", "load_in_4bit", "load_in_8bit", "gguf_file")
 
-_loading: list[str] = []
+_loading: list[str] = context.own([])
 
 
 def install() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
-    when_imported("huggingface_hub.constants", lambda module: setattr(module, "HF_HUB_OFFLINE", True))
-    when_imported("transformers.utils.hub", lambda module: setattr(module, "_is_offline_mode", True))  # Version 4.
+    when_imported("huggingface_hub.constants", lambda module: patches.put(module, HF_HUB_OFFLINE=True))
+    when_imported("transformers.utils.hub", lambda module: patches.put(module, _is_offline_mode=True))  # Version 4.
     for name, owner in _FINDERS.items():
         when_imported(f"transformers.{name}", functools.partial(_explain_failures, owner))
     when_imported(
-        "transformers.modeling_utils", lambda module: setattr(module.PreTrainedModel, "from_pretrained", _local(_build))
+        "transformers.modeling_utils",
+        lambda module: patches.put(module.PreTrainedModel, from_pretrained=_local(_build)),
     )
 
 
 def _explain_failures(name: str, module: Any) -> None:
     owner: Any = getattr(module, name, None)
     if isinstance(method := getattr(owner, "__dict__", {}).get("from_pretrained"), classmethod):
-        owner.from_pretrained = _local(method.__func__)
+        patches.put(owner, from_pretrained=_local(method.__func__))
 
 
 def _local(load: Callable[..., Any]) -> Any:

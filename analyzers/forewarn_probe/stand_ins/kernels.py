@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import when_imported
 
 _LARGEST_HEAD = 256
 
@@ -70,4 +71,4 @@ def install() -> None:
     for name, function in _FLASH.items():
         packages.replace(f"flash_attn.{name}", function)
         packages.replace(f"flash_attn.flash_attn_interface.{name}", function)
-    when_imported("torch.utils.cpp_extension", lambda module: vars(module).update(load=_compile, load_inline=_compile))
+    when_imported("torch.utils.cpp_extension", lambda module: patches.put(module, load=_compile, load_inline=_compile))

@@ -8,12 +8,13 @@ import os
 import sys
 from typing import Any
 
-from forewarn_probe import doubts
 from forewarn_probe.engine import calls, layers, stages
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import loaders
-from forewarn_probe.stand_ins.hooks import nothing, when_imported
 from forewarn_probe.stand_ins.trackers import Inert
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -49,7 +50,7 @@ def _change_loggers(loggers: Any) -> None:
     for name in [name for name in vars(loggers) if name.endswith("Logger") and name not in ("Logger", "CSVLogger")]:
         stand_in = type(name, (Silent,), {})
         setattr(sys.modules[getattr(loggers, name).__module__], name, stand_in)
-        setattr(loggers, name, stand_in)
+        patches.put(loggers, **{name: stand_in})
 
 
 def _change_trainer(package: str, module: Any) -> None:
@@ -89,7 +90,7 @@ def _change_trainer(package: str, module: Any) -> None:
             raise doubts.Unavailable(Doubt("kernel", "Transformer Engine"))
         set_up(self, **{**options, **_ONE_DEVICE, **_AT_ONCE, **_QUIET, **limits, "callbacks": [*kept, Watcher()]})
 
-    trainer.__init__ = on_this_machine
+    patches.put(trainer, __init__=on_this_machine)
 
 
 def _listed(value: Any) -> list[Any]:

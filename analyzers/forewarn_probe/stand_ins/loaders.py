@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.utils import data
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
-from forewarn_probe import doubts, syntax
 from forewarn_probe.engine import stages
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Write, indexes
-from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import context, doubts, patches, syntax
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.stand_ins.vision.datasets import Images
 
 # These may give the items in any order, so the dataset's own will do.
@@ -34,7 +34,7 @@ _END: Any = object()
 
 
 @dataclass
-class _State:
+class _Loading:
     given: int = 0
     """How many batches all loaders have given."""
     in_a_loop: bool = False
@@ -44,11 +44,11 @@ class _State:
     """Those that `next` has been called on, by code inside a loop."""
 
 
-state = _State()
+state = context.own(_Loading())
 
 
 def install() -> None:
-    DataLoader.__iter__ = lambda self: Batches(self)  # type: ignore[method-assign, assignment, return-value]
+    patches.put(DataLoader, __iter__=lambda self: Batches(self))
 
 
 @contextmanager

@@ -11,13 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from forewarn_probe.places import is_user_file
+from forewarn_probe.runtime import context, patches
+from forewarn_probe.runtime.places import is_user_file
 
 _facades: dict[str, Facade] = {}
 inert: dict[str, Any] = {}
 """What takes the place of each package that does nothing, with all that is in it."""
 
-missing: dict[str, str] = {}
+missing: dict[str, str] = context.own({})
 """The package that could not be imported, by each name that the import was to bind."""
 
 
@@ -74,7 +75,7 @@ def patch(name: str, stand_in: Callable[..., Any]) -> None:
         return real(*args, **kwargs)
 
     vars(choose)["stands_for"] = name
-    setattr(module, attribute, choose)
+    patches.put(module, **{attribute: choose})
 
 
 def is_inert(name: str) -> Any:
@@ -121,6 +122,6 @@ def _import(name: str, variables: Mapping[str, Any] | None, fromlist: Sequence[s
 
 
 def _is_the_users(name: str) -> bool:
-    from forewarn_probe.search_path import is_user_module
+    from forewarn_probe.runtime.search_path import is_user_module
 
     return is_user_module(name)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+
+from forewarn_probe.torch_compat.internals import tree_map_only
 
 
 def cast(tree: Any, dtype: torch.dtype) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import nothing
 
 
 class Bar:

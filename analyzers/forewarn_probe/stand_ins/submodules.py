@@ -12,7 +12,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from forewarn_probe.places import is_user_file
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.stand_ins import packages
 
 

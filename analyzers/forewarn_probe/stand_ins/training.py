@@ -1,4 +1,4 @@
-"""Watches backward passes and optimisers' steps, and runs in this process what a script would start in others."""
+"""Tells the observers of backward passes and steps, and runs in this process what a script would start in others."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import torch
 import torch.multiprocessing
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from forewarn_probe.engine import backward, broadcasts, stages
+from forewarn_probe.engine import observer, stages
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import running
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import nothing
 
 _under_way = False
 
 
 def install() -> None:
-    broadcasts.install()
-    torch.Tensor.backward = _checked(torch.Tensor.backward)  # type: ignore[method-assign]
-    torch.autograd.backward = _checked(torch.autograd.backward)
+    patches.put(torch.Tensor, backward=_checked(torch.Tensor.backward))
+    patches.put(torch.autograd, backward=_checked(torch.autograd.backward))
     register_optimizer_step_post_hook(_on_step)
     for name in ("spawn", "start_processes"):
         packages.patch(f"torch.multiprocessing.{name}", _first_rank)
@@ -41,17 +41,16 @@ def _checked(original: Callable[..., None]) -> Callable[..., None]:
         roots = leaves(args[0] if args else kwargs.get("tensors"), torch.Tensor)
         _under_way = True
         try:
-            return backward.check(roots, lambda: original(*args, **kwargs), whole=kwargs.get("inputs") is None)
+            return observer.backward(lambda: original(*args, **kwargs), roots, whole=kwargs.get("inputs") is None)
         finally:
             _under_way = False
 
     return run
 
 
-def _on_step(*_: Any) -> None:
-    """A step counts only after a gradient."""
-    if "backward" in stages.current.reached:
-        stages.reach("step")
+def _on_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    for each in observer.attached:
+        each.on_step(optimizer)
 
 
 def _first_rank(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:

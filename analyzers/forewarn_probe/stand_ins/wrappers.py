@@ -7,16 +7,18 @@ from typing import Any
 
 from torch import nn
 
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import precision
-from forewarn_probe.stand_ins.hooks import nothing, when_imported
+from forewarn_probe.torch_compat import internals
 
 
 def install() -> None:
-    ddp: Any = nn.parallel.DistributedDataParallel
-    ddp.__init__, ddp.forward, ddp.train = _wrap, _forward, nn.Module.train
-    ddp.__getstate__, ddp.__setstate__ = lambda self: vars(self), nn.Module.__setstate__
-    ddp.no_sync = ddp.join = _no_context
-    ddp.register_comm_hook = ddp._set_static_graph = nothing
+    ddp = nn.parallel.DistributedDataParallel
+    patches.put(ddp, __init__=_wrap, forward=_forward, train=nn.Module.train, no_sync=_no_context, join=_no_context)
+    patches.put(ddp, __getstate__=lambda self: vars(self), __setstate__=nn.Module.__setstate__)
+    patches.put(ddp, register_comm_hook=nothing, **{internals.SET_STATIC_GRAPH: nothing})
     when_imported("torch.distributed.fsdp", _change_fsdp)
 
 
@@ -67,7 +69,7 @@ def _in_precision(module: nn.Module, policy: Any) -> nn.Module:
 
 
 def _change_fsdp(package: Any) -> None:
-    package.FullyShardedDataParallel = FullyShardedDataParallel
-    package.fully_sharded_data_parallel.FullyShardedDataParallel = FullyShardedDataParallel
+    patches.put(package, FullyShardedDataParallel=FullyShardedDataParallel)
+    patches.put(package.fully_sharded_data_parallel, FullyShardedDataParallel=FullyShardedDataParallel)
     if hasattr(package, "fully_shard"):
-        package.fully_shard = _fully_shard
+        patches.put(package, fully_shard=_fully_shard)

@@ -1,11 +1,11 @@
-"""One module a backend. Each has `ask(example, options) -> Answer`, and is imported only when its target runs."""
+"""One module or package for each backend. `protocol/targets.py` lists them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from forewarn_probe.protocol import Coverage, Doubt, Fault, Frame, Refusal
+from forewarn_probe.protocol import Doubt, Fault, Frame, OpShare, Refusal
 
 
 @dataclass(frozen=True)
@@ -27,5 +27,5 @@ class Answer:
     failure: Fault | None = None
     doubt: Doubt | None = None
     unavailable: Doubt | None = None
-    coverage: Coverage | None = None
+    coverage: OpShare | None = None
     table: str | None = None

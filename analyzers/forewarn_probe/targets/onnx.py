@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from forewarn_probe import doubts
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.runtime import doubts
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture
 

@@ -15,13 +15,13 @@ import torch
 from torch.onnx import _constants, errors
 from torch.utils._python_dispatch import _disable_current_modes
 
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging
-from forewarn_probe.targets.common.tracing import Bound, Origins, unanswered
+from forewarn_probe.targets.common.tracing import Bound, TracedCalls, unanswered
 
 exporter: Any = importlib.import_module(
     "torch.onnx._internal.torchscript_exporter.utils" if torch.__version__ >= "2.9" else "torch.onnx.utils"
@@ -33,7 +33,7 @@ def ask(example: Example, options: Options) -> Answer:
     opset = options.opset or _constants.ONNX_DEFAULT_OPSET
     if not _constants.ONNX_MIN_OPSET <= opset <= _constants.ONNX_MAX_OPSET:
         return Answer(opset, doubt=Doubt("opset", f"{_constants.ONNX_MIN_OPSET} to {_constants.ONNX_MAX_OPSET}"))
-    bound, origins = Bound(example), Origins()
+    bound, origins = Bound(example), TracedCalls()
     with _exporting(bound, opset):
         traced = abridging.attempt(example, lambda: _trace(bound, origins, example))
         if isinstance(traced, Answer):
@@ -57,7 +57,7 @@ def ask(example: Example, options: Options) -> Answer:
     return Answer(opset, refusals, doubt=doubt)
 
 
-def _trace(bound: Bound, origins: Origins, example: Example) -> tuple[Any, Any] | Answer:
+def _trace(bound: Bound, origins: TracedCalls, example: Example) -> tuple[Any, Any] | Answer:
     try:
         with origins.marking():
             graph, parameters, _, _ = exporter._create_jit_graph(bound, bound.inputs())
@@ -91,7 +91,7 @@ def _exporting(model: torch.nn.Module, opset: int) -> Iterator[None]:
 
 
 @contextmanager
-def _passing_over(failures: dict[tuple[str, int | None], Exception], origins: Origins) -> Iterator[None]:
+def _passing_over(failures: dict[tuple[str, int | None], Exception], origins: TracedCalls) -> Iterator[None]:
     convert = exporter._run_symbolic_function
 
     def convert_or_record(graph: Any, block: Any, node: Any, inputs: Any, *rest: Any, **options: Any) -> Any:

@@ -11,12 +11,12 @@ from rich.text import Text
 
 from forewarn.api import Result, run
 from forewarn.errors import ForewarnError
-from forewarn.mending import Mending
+from forewarn.fixes.apply import Autofix
 from forewarn.project.cells import Cells
 from forewarn.report import Report
 from forewarn.runner.pool import ProbePool
+from forewarn_server.cli.autofix import account, print_diff
 from forewarn_server.cli.github import annotations
-from forewarn_server.cli.mending import account, print_diff
 from forewarn_server.cli.progress import show_progress
 from forewarn_server.cli.sarif import sarif
 from forewarn_server.cli.text import render, summary
@@ -37,9 +37,9 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
     }
     if options.diff and options.format != "text":
         raise ForewarnError(f"`--diff` prints a diff, and does not go with `--format {options.format}`")
-    mending = Mending(dry=options.diff)
+    autofix = Autofix(dry=options.diff)
     with show_progress(sys.stderr) as progress:
-        wanted = mending if options.fix or options.diff else None
+        wanted = autofix if options.fix or options.diff else None
         result = run(
             options.paths,
             overrides,
@@ -50,10 +50,10 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
             probes,
         )
     if options.diff:
-        print_diff(mending)
-        show([*account(mending), summary(result.report)], stderr=True)
-        return int(bool(mending.after)) or status_of(result.report, options.strict)
-    if lines := list(account(mending)):
+        print_diff(autofix)
+        show([*account(autofix), summary(result.report)], stderr=True)
+        return int(bool(autofix.after)) or status_of(result.report, options.strict)
+    if lines := list(account(autofix)):
         show(lines, stderr=options.format != "text")
     print_report(result, options.format, offer_fix=not options.fix)
     return status_of(result.report, options.strict)

@@ -71,7 +71,7 @@ def _dispatch(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from forewarn.head_start import early_pool
+    from forewarn.runner.prewarm import early_pool
 
     with early_pool(options.paths, options.python, options.jobs) as probes:
         from forewarn_server.cli.check import check
@@ -80,7 +80,7 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from forewarn.head_start import early_pool
+    from forewarn.runner.prewarm import early_pool
 
     # argparse leaves this one in.
     del options.command_line[: options.command_line[:1] == ["--"]]

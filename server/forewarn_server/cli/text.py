@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from forewarn.api import shorten_path
+from forewarn.diagnostics.outcome import Summary
 from forewarn.fixes.editing import safe_fixes
 from forewarn.ide import tally
-from forewarn.outcome import Summary
 from forewarn.project.cells import Cells
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Range, Report, Severity

@@ -8,8 +8,8 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide import tally
-from forewarn.outcome import Outcome
 from forewarn_server.lsp.documents import Document
 
 STATUS = "forewarn/status"

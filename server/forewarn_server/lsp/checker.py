@@ -8,16 +8,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forewarn.check.session import Session, read_ahead
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.errors import Cancelled, ForewarnError
 from forewarn.ide.stages import with_targets_of
-from forewarn.outcome import Outcome
-from forewarn.project.discovery import CALLER_SUFFIXES, is_excluded, is_installed
 from forewarn.project.parsing import parsed
-from forewarn.session import Session, read_ahead
+from forewarn.project.walk import CALLER_SUFFIXES, is_excluded, is_installed
 from forewarn_server.lsp.activity import Activity
 from forewarn_server.lsp.documents import Document
 from forewarn_server.lsp.findings import Findings
-from forewarn_server.lsp.options import FolderOptions, Options
+from forewarn_server.lsp.options import ClientOptions, FolderOptions
 
 # Two, so that a model in an endless loop does not hold up every other file.
 _JOBS = 2
@@ -49,11 +49,11 @@ class Checker:
         self._session = Session(_JOBS)
         self._pool = ThreadPoolExecutor(_JOBS)
         self._checks: dict[Path, _Check] = {}
-        self._options = Options()
+        self._options = ClientOptions()
         self._reading: Future[None] | None = None
         self._pauses: dict[Path, asyncio.TimerHandle] = {}
 
-    def configure(self, options: Options) -> None:
+    def configure(self, options: ClientOptions) -> None:
         before, self._options = self._options, options
         self._restart(lambda check: options.at(check.path) != before.at(check.path))
 
@@ -168,7 +168,7 @@ class Checker:
             if "torch" in buffers[check.path]:
                 # Ready by the time that the file has a model, at no cost to projects without torch.
                 self._session.warm(settings)
-            for outcome in self._session.check(check.path, settings, buffers, check.cancel, sights=True):
+            for outcome in self._session.check(check.path, settings, buffers, check.cancel, shape_hints=True):
                 loop.call_soon_threadsafe(self._deliver, check, outcome)
         except Cancelled:
             return

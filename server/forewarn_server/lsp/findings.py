@@ -7,9 +7,9 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from forewarn.diagnostics.merge import merge
+from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide.tracking import follow
-from forewarn.merge import merge
-from forewarn.outcome import Outcome
 from forewarn.report import Diagnostic, Position, Range, Related, Severity
 from forewarn_server.lsp.documents import Buffer, Document
 

@@ -25,7 +25,7 @@ class FolderOptions:
 
 
 @dataclass(frozen=True)
-class Options:
+class ClientOptions:
     general: FolderOptions = field(default_factory=FolderOptions)
     folders: Mapping[Path, FolderOptions] = field(default_factory=dict)
 
@@ -33,11 +33,11 @@ class Options:
         return next((self.folders[each] for each in path.parents if each in self.folders), self.general)
 
 
-def read_options(options: object, workspace: Path) -> Options:
+def read_options(options: object, workspace: Path) -> ClientOptions:
     """From `{"forewarn": {...}}` or the bare table."""
     table = _table(_table(options).get("forewarn", options))
     folders = {path_of(uri): {**table, **_table(own)} for uri, own in _table(table.get("folders")).items()}
-    return Options(_read(table, workspace), {path: _read(own, path) for path, own in folders.items() if path})
+    return ClientOptions(_read(table, workspace), {path: _read(own, path) for path, own in folders.items() if path})
 
 
 def is_on(options: object, flag: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from forewarn.project.discovery import is_installed
+from forewarn.project.walk import is_installed
 from forewarn_server.lsp.actions import Actions
 from forewarn_server.lsp.checker import Checker
 from forewarn_server.lsp.documents import Buffer, Document, path_of

@@ -6,20 +6,13 @@ import importlib
 import inspect
 from types import ModuleType
 
-from forewarn.catalogue import CODES
+from forewarn.diagnostics.registry import CODES
 from forewarn.errors import ForewarnError
 
 
 @functools.cache
 def rules() -> dict[str, ModuleType]:
     return {code: importlib.import_module(f"forewarn.rules.{code.replace('-', '_')}") for code in CODES}
-
-
-@functools.cache
-def fault_rules() -> list[ModuleType]:
-    """Those with `check(fault, spot)`. `model-error` takes any fault, so it comes last."""
-    found = [rule for rule in rules().values() if list(inspect.signature(rule.check).parameters) == ["fault", "spot"]]
-    return sorted(found, key=lambda rule: rule.CODE == "model-error")
 
 
 def page(code: str) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from forewarn.diagnostics.registry import REFUSAL_RULES
 from forewarn.project.files import Files
 from forewarn.rules.common.pages import rules
 from forewarn.rules.common.spot import Finding, Spot
@@ -11,14 +12,15 @@ from forewarn_probe.protocol import Refusal, Verdict
 
 
 def findings(verdicts: list[Verdict], files: Files) -> Iterator[tuple[Verdict, Refusal, Finding]]:
-    by_kind = {rule.KIND: rule for rule in rules().values() if hasattr(rule, "KIND")}
     refusals = [(verdict, refusal) for verdict in verdicts for refusal in verdict.refusals if refusal.stack]
     counts = Counter[object]()
     for verdict, refusal in refusals:
         counts[_site_of(verdict, refusal)] += refusal.count
     for verdict, refusal in refusals:
         if total := counts.pop(_site_of(verdict, refusal), 0):
-            found: Finding = by_kind[refusal.kind].check(verdict, refusal, Spot(files, refusal.stack, refusal.layer))
+            found: Finding = rules()[REFUSAL_RULES[refusal.kind]].check(
+                verdict, refusal, Spot(files, refusal.stack, refusal.layer)
+            )
             diagnostic = replace(found.diagnostic, targets=[verdict.target], op=refusal.op, count=total)
             yield verdict, refusal, replace(found, diagnostic=diagnostic)
 

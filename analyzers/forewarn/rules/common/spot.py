@@ -7,7 +7,7 @@ from typing import Any
 
 import libcst as cst
 
-from forewarn.examples.outline import outline_of
+from forewarn.discovery.outline import outline_of
 from forewarn.project.files import Files
 from forewarn.report import Diagnostic, Range, Related, Severity
 from forewarn.rules.common.wording import quote

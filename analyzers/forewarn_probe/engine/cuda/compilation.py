@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from forewarn_probe.runtime import patches
+
 
 def _compile(model: Any = None, **options: Any) -> Any:
     return _compile if model is None else model
 
 
 def install() -> None:
-    vars(torch)["compile"] = _compile
-    module: Any = torch.nn.Module
-    module.compile = lambda self, *args, **kwargs: None
+    patches.put(torch, compile=_compile)
+    patches.put(torch.nn.Module, compile=patches.nothing)

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.engine.cuda.placement import placed, wants_gpu
-from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.runtime import context, patches
+from forewarn_probe.torch_compat import internals
 
 _LEGACY_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 
 gpu_type_is_default = False
 """If so, `torch.Tensor(...)` is on the GPU, but no mode sees that call to mark its result."""
+context.own_variables(globals(), "gpu_type_is_default")
 
 
 class _LegacyType(type):
@@ -34,7 +37,7 @@ class _LegacyType(type):
 
 def install() -> None:
     for name in _LEGACY_TYPES:
-        setattr(torch.cuda, f"{name}Tensor", _LegacyType(f"{name}Tensor", (), {"__module__": "torch.cuda"}))
+        patches.put(torch.cuda, **{f"{name}Tensor": _LegacyType(f"{name}Tensor", (), {"__module__": "torch.cuda"})})
     _default_device()
     _default_type()
     _generators()
@@ -43,8 +46,7 @@ def install() -> None:
 
 def _default_device() -> None:
     """`with torch.device(...)` and `set_default_device` add their device beneath every other function mode."""
-    context: Any = internals.DeviceContext
-    original = context.__torch_function__
+    original: Any = internals.DeviceContext.__torch_function__
 
     def __torch_function__(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # noqa: N807
         kwargs = kwargs or {}
@@ -52,7 +54,7 @@ def _default_device() -> None:
             return placed(func(*args, **{**kwargs, "device": "cpu"}), True, args[0] if args else None)
         return original(self, func, types, args, kwargs)
 
-    context.__torch_function__ = __torch_function__
+    patches.put(internals.DeviceContext, __torch_function__=__torch_function__)
 
 
 def _default_type() -> None:
@@ -65,7 +67,7 @@ def _default_type() -> None:
         original(name.replace("cuda.", "") if on_gpu else kind)
         torch.set_default_device("cuda" if on_gpu else None)
 
-    vars(torch)["set_default_tensor_type"] = set_default_tensor_type
+    patches.put(torch, set_default_tensor_type=set_default_tensor_type)
 
 
 def _generators() -> None:
@@ -78,7 +80,7 @@ def _generators() -> None:
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, original)
 
-    vars(torch)["Generator"] = OnCpu("Generator", (), {"__module__": "torch"})
+    patches.put(torch, Generator=OnCpu("Generator", (), {"__module__": "torch"}))
 
 
 def _checkpoints() -> None:

@@ -9,13 +9,17 @@ from typing import Any
 
 from torch import nn
 
-from forewarn_probe.engine.hollow import internals, marks
-from forewarn_probe.places import Place, user_frames
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.runtime import context, patches
+from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.torch_compat import internals
 
-lines: set[tuple[str, int]] = set()
+lines: set[tuple[str, int]] = context.own(set())
 """The user's lines on which a move has run. It is empty for as long as nothing has gone to a GPU."""
 
-_models: dict[int, tuple[weakref.ref[nn.Module], list[Place]]] = {}
+placed: set[object] = context.own(set())
+"""Tensors that a real run may have elsewhere: the code sent them to some device, or a library asked for theirs."""
+_models: dict[int, tuple[weakref.ref[nn.Module], list[Place]]] = context.own({})
 
 
 def note() -> None:
@@ -62,4 +66,4 @@ def _follow(name: str, goes_to_gpu: Callable[..., bool | None]) -> None:
             _models.update({id(each): (weakref.ref(each), places) for each in self.modules()})
         return result
 
-    setattr(nn.Module, name, move)
+    patches.put(nn.Module, **{name: move})

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine.cuda.placement import placed
 from forewarn_probe.engine.hollow.trees import call_with
+from forewarn_probe.runtime import patches
 
 
 def _data_parallel(
@@ -47,6 +48,5 @@ def _forward(self: Any, *inputs: Any, **kwargs: Any) -> Any:
 
 
 def install() -> None:
-    wrapper: Any = nn.DataParallel
-    wrapper.__init__, wrapper.forward = _wrap, _forward
-    vars(nn.parallel)["data_parallel"] = _data_parallel
+    patches.put(nn.DataParallel, __init__=_wrap, forward=_forward)
+    patches.put(nn.parallel, data_parallel=_data_parallel)

@@ -12,7 +12,9 @@ from torch import Tensor
 
 from forewarn_probe.engine.cuda import moves
 from forewarn_probe.engine.cuda.audience import user_is_asking
-from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.runtime import context
+from forewarn_probe.torch_compat import internals
 
 _GPUS = ("cuda", "mps", "xpu", "xla")
 _GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
@@ -20,6 +22,7 @@ _CPU = torch.device("cpu")
 # What a library is told. It equals the CPU, but `device=x.device` hands this very object back.
 _DISGUISED = torch.device("cpu")
 _latest = torch.device("cuda", 0)
+context.own_variables(globals(), "_latest")
 
 
 def wants_gpu(device: Any) -> bool:

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import call_with, leaves, walk
+from forewarn_probe.runtime import context, patches
 
 _REDUCED = {torch.float16, torch.bfloat16}
 _ABOUT_PRECISION = re.compile(r"half|float16|dtype|scalar type|create a primitive", re.IGNORECASE)
 _NO_KERNEL = re.compile(r"not implemented for|unsupported (d|data )?type|on CPU|create a primitive", re.IGNORECASE)
 _autocast_was_on = False
+context.own_variables(globals(), "_autocast_was_on")
 
 
 def install() -> None:
@@ -44,7 +46,7 @@ def install() -> None:
             _switch_cuda(*self.outer)
         return original_exit(self, *error)
 
-    autocast.__init__, autocast.__enter__, autocast.__exit__ = init, enter, leave
+    patches.put(autocast, __init__=init, __enter__=enter, __exit__=leave)
 
 
 def _switch_cuda(enabled: bool, dtype: torch.dtype) -> None:

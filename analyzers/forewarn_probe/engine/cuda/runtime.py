@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from forewarn_probe.engine.cuda.audience import for_user
-from forewarn_probe.engine.hollow import internals
+from forewarn_probe.runtime import patches
+from forewarn_probe.torch_compat import internals
 
 
 class Properties(SimpleNamespace):
@@ -109,10 +110,10 @@ def _replace(module: Any, members: dict[str, Any]) -> None:
     for name, member in members.items():
         if hasattr(module, name):
             # An object of its own for each name: dynamo, when it is imported, refuses two rules for one function.
-            setattr(module, name, member if isinstance(member, type) else functools.partial(member))
+            patches.put(module, **{name: member if isinstance(member, type) else functools.partial(member)})
 
 
 def _tell_user(module: Any, answers: dict[str, Any]) -> None:
     for name, answer in answers.items():
         if hasattr(module, name):
-            setattr(module, name, for_user(answer, getattr(module, name)))
+            patches.put(module, **{name: for_user(answer, getattr(module, name))})

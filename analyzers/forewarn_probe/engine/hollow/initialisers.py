@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import internals, marks
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.runtime import patches
+from forewarn_probe.torch_compat import internals
 
 
-@contextmanager
-def shortened(small: int) -> Iterator[None]:
-    originals = {name: getattr(torch.nn.init, name) for name in (internals.TRUNC_NORMAL, "sparse_")}
-    for name, original in originals.items():
-        setattr(torch.nn.init, name, _shorten(original, small))
-    build_norm = internals.NormBase.__init__
-    internals.NormBase.__init__ = _unobserved_if_small(build_norm, small)
-    try:
-        yield
-    finally:
-        internals.NormBase.__init__ = build_norm
-        for name, original in originals.items():
-            setattr(torch.nn.init, name, original)
+def shortened(small: int) -> AbstractContextManager[None]:
+    init, norm = torch.nn.init, internals.NormBase
+    members = [(init, name, _shorten(getattr(init, name), small)) for name in (internals.TRUNC_NORMAL, "sparse_")]
+    return patches.swapped([*members, (norm, "__init__", _unobserved_if_small(norm.__init__, small))])
 
 
 def _unobserved_if_small(build: Callable[..., None], small: int) -> Callable[..., None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from forewarn_probe.engine.hollow.internals import no_function_modes
+from forewarn_probe.torch_compat.internals import no_function_modes
 
 HOLLOW = 1  # Its memory was never filled in.
 TAINTED = 2  # Its values are not those of a real run.

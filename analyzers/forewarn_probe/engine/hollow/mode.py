@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import fallback, indices, initialisers, internals, marks, tensors
+from forewarn_probe.engine.hollow import fallback, indices, initialisers, marks, tensors
 from forewarn_probe.engine.hollow.growth import stays_cheap
-from forewarn_probe.engine.hollow.internals import OpOverload, TorchDispatchMode
 from forewarn_probe.engine.hollow.operators import Operator, operator_of
-from forewarn_probe.engine.hollow.overlap import clashes
-from forewarn_probe.engine.hollow.prediction import Verdict, predict
+from forewarn_probe.engine.hollow.overlap import overlaps
+from forewarn_probe.engine.hollow.prediction import NoPrediction, predict
 from forewarn_probe.engine.hollow.tensors import Spec
 from forewarn_probe.engine.hollow.trees import leaves, walk
+from forewarn_probe.torch_compat import internals
+from forewarn_probe.torch_compat.internals import OpOverload, TorchDispatchMode
 
 # Ids, positions and masks stay real up to this many times the size of a small tensor.
 _ROOM_FOR_INTEGERS = 256
@@ -119,9 +120,9 @@ class Hollow(TorchDispatchMode):
             return fallback.compute(op, args, kwargs, inputs, found)
 
         prediction = predict(op, shaped, kwargs)
-        if prediction is Verdict.UNKNOWN:
+        if prediction is NoPrediction.UNKNOWN:
             return self._unpredictable(op, args, kwargs, inputs, found)
-        if prediction is Verdict.REFUSED or (op.writes and len(inputs) > 1 and clashes(op, args, kwargs, inputs)):
+        if prediction is NoPrediction.REFUSED or (op.writes and len(inputs) > 1 and overlaps(op, args, kwargs, inputs)):
             return fallback.refuse(op, args if readable else shaped, kwargs, inputs, found)
         exact = op.ignores_values or (not found & marks.TAINTED and largest <= self._roomy)
         if exact or (readable and largest <= small):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import internals
-from forewarn_probe.engine.hollow.internals import OpOverload
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.torch_compat import internals
+from forewarn_probe.torch_compat.internals import OpOverload
 
 # They return views, or only rearrange a tensor, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_"}

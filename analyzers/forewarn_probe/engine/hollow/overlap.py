@@ -11,7 +11,7 @@ from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.tensors import spec_of
 
 
-def clashes(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> bool:
+def overlaps(op: Operator, args: Any, kwargs: dict[str, Any], inputs: list[Tensor]) -> bool:
     # An op that works element by element may write exactly where it reads.
     in_step = op.pointwise or not (op.outs or op.takes_indices or "index" in op.slots)
     for target in op.written(args, kwargs):

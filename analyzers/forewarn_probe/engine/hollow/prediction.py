@@ -10,23 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import internals, light_imports, memo
-from forewarn_probe.engine.hollow.internals import aten
+from forewarn_probe.engine.hollow import memo
 from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.rehearsal import rehearse
 from forewarn_probe.engine.hollow.tensors import spec_of
 from forewarn_probe.engine.hollow.trees import call_with, walk
+from forewarn_probe.torch_compat import internals, light_imports
+from forewarn_probe.torch_compat.internals import aten
 
 _NO_ANSWER = re.compile(r"meta (tensor|kernel|backend)|fake impl|data-dependent", re.IGNORECASE)
 
 
-class Verdict(Enum):
+class NoPrediction(Enum):
     REFUSED = "the CPU kernel is expected to raise at once"
     UNKNOWN = "only running the CPU kernel can tell"
 
 
 def predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The result with a `Spec` for each tensor, or a `Verdict`."""
+    """The result with a `Spec` for each tensor, or a `NoPrediction`."""
     if not op.builtin:  # The user may edit a custom op between two runs.
         return _work_out(op, args, kwargs)
     key = op.id, torch.get_default_dtype(), memo.signature(args), *kwargs, memo.signature(kwargs.values())
@@ -46,7 +47,7 @@ def _work_out(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
             return _infer(op, args, kwargs)
     except Exception as error:
         unknown = isinstance(error, NotImplementedError) or _NO_ANSWER.search(str(error)) or not op.builtin
-        return Verdict.UNKNOWN if unknown else Verdict.REFUSED
+        return NoPrediction.UNKNOWN if unknown else NoPrediction.REFUSED
 
 
 def _infer(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:

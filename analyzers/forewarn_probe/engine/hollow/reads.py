@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forewarn_probe import doubts
 from forewarn_probe.engine.hollow import fallback, marks
-from forewarn_probe.engine.hollow.internals import unobserved
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.runtime import doubts
+from forewarn_probe.torch_compat.internals import unobserved
 
 
 def _export(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.engine.hollow.internals import unobserved
+from forewarn_probe.torch_compat.internals import unobserved
 
 _noise = torch.Generator()
 _MAPPING: dict[str, int] = {}

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-sizes_seen: list[tuple[int, int]] = []
+from forewarn_probe.runtime import context
+
+sizes_seen: list[tuple[int, int]] = context.own([])
 """The height and width of each resize or crop that the user's code has built so far."""
 
 

@@ -7,9 +7,9 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins.vision.pictures import Size
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.stand_ins.vision.pictures import ImageSize
 
 GUESSED_LENGTH = 10_000
 
@@ -18,7 +18,7 @@ class Contents(NamedTuple):
     length: int
     classes: Sequence[str] | int | None
     """Their names, their number, or None where neither is known."""
-    size: Size | None = None
+    size: ImageSize | None = None
     """None for colour photographs of any size."""
     storage: str = ""
     """How `data` holds the images: as a `tensor`, or as an array laid out `hw`, `hwc` or `chw`."""
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     contents: Callable[[dict[str, Any]], Contents]
 
 
-_DIGIT, _TINY = Size(1, 28, 28), Size(3, 32, 32)
+_DIGIT, _TINY = ImageSize(1, 28, 28), ImageSize(3, 32, 32)
 _DIGITS = [f"{n} - {name}" for n, name in enumerate("zero one two three four five six seven eight nine".split())]  # noqa: SIM905
 _FASHION = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 _KANA = ["o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"]
@@ -83,13 +83,13 @@ def _stl10(given: dict[str, Any]) -> Contents:
     length = _pick({"train": 5_000, "test": 8_000, "unlabeled": 100_000, "train+unlabeled": 105_000}, split)
     if given.get("folds") is not None and "train" in split:
         length -= 4_000
-    return Contents(length, None if split == "unlabeled" else _STL, Size(3, 96, 96), "chw")
+    return Contents(length, None if split == "unlabeled" else _STL, ImageSize(3, 96, 96), "chw")
 
 
 def _celeba(given: dict[str, Any]) -> Contents:
     length = _pick({"train": 162_770, "valid": 19_867, "test": 19_962, "all": 202_599}, given.get("split", "train"))
     shapes = {"attr": (40,), "bbox": (4,), "landmarks": (10,), "identity": ()}
-    return Contents(length, None, Size(3, 218, 178), "", shapes.get(str(given.get("target_type", "attr"))))
+    return Contents(length, None, ImageSize(3, 218, 178), "", shapes.get(str(given.get("target_type", "attr"))))
 
 
 def _pets(given: dict[str, Any]) -> Contents:
@@ -115,7 +115,7 @@ def _lsun(given: dict[str, Any]) -> Contents:
 
 def _fake(given: dict[str, Any]) -> Contents:
     return Contents(
-        given.get("size", 1000), given.get("num_classes", 10), Size(*given.get("image_size", (3, 224, 224)))
+        given.get("size", 1000), given.get("num_classes", 10), ImageSize(*given.get("image_size", (3, 224, 224)))
     )
 
 
@@ -125,8 +125,10 @@ DATASETS = {
     "KMNIST": _by_flag(60_000, 10_000, _KANA, _DIGIT, "tensor"),
     "EMNIST": Entry("root split", _emnist),
     "QMNIST": Entry("root what compat train", _qmnist),
-    "USPS": _by_flag(7_291, 2_007, 10, Size(1, 16, 16), "hw"),
-    "SEMEION": Entry("root transform target_transform download", lambda _: Contents(1_593, 10, Size(1, 16, 16), "hw")),
+    "USPS": _by_flag(7_291, 2_007, 10, ImageSize(1, 16, 16), "hw"),
+    "SEMEION": Entry(
+        "root transform target_transform download", lambda _: Contents(1_593, 10, ImageSize(1, 16, 16), "hw")
+    ),
     "CIFAR10": _by_flag(50_000, 10_000, _CIFAR, _TINY, "hwc"),
     "CIFAR100": _by_flag(50_000, 10_000, 100, _TINY, "hwc"),
     "SVHN": _by_split({"train": 73_257, "test": 26_032, "extra": 531_131}, 10, _TINY, "chw"),
@@ -138,11 +140,11 @@ DATASETS = {
     "LSUN": Entry("root classes transform target_transform", _lsun),
     "FakeData": Entry("size image_size num_classes transform target_transform", _fake),
     "DTD": _by_split(dict.fromkeys(["train", "val", "test"], 1_880), 47, parameters="root split partition transform"),
-    "EuroSAT": Entry("root transform target_transform download", lambda _: Contents(27_000, 10, Size(3, 64, 64))),
+    "EuroSAT": Entry("root transform target_transform download", lambda _: Contents(27_000, 10, ImageSize(3, 64, 64))),
     "Flowers102": _by_split({"train": 1_020, "val": 1_020, "test": 6_149}, 102),
     "Food101": _by_split({"train": 75_750, "test": 25_250}, 101),
     "GTSRB": _by_split({"train": 26_640, "test": 12_630}, 43),
     "OxfordIIITPet": Entry("root split target_types transforms transform target_transform download", _pets),
-    "PCAM": _by_split({"train": 262_144, "val": 32_768, "test": 32_768}, 2, Size(3, 96, 96)),
+    "PCAM": _by_split({"train": 262_144, "val": 32_768, "test": 32_768}, 2, ImageSize(3, 96, 96)),
     "StanfordCars": _by_split({"train": 8_144, "test": 8_041}, 196),
 }

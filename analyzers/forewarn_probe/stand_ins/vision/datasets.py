@@ -9,20 +9,19 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.data import Dataset
 
-from forewarn_probe import doubts
 from forewarn_probe.engine import stages
-from forewarn_probe.engine.hollow.internals import unobserved
 from forewarn_probe.engine.hollow.tensors import stand_in
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts
 from forewarn_probe.stand_ins.vision import pictures
 from forewarn_probe.stand_ins.vision.catalogue import DATASETS, GUESSED_LENGTH, Entry
-from forewarn_probe.stand_ins.vision.pictures import Size
+from forewarn_probe.stand_ins.vision.pictures import ImageSize
+from forewarn_probe.torch_compat.internals import tree_leaves, tree_map_only, unobserved
 
 # Transforms that give these two the same size give it to any photograph.
-_PHOTOGRAPHS = (Size(3, 600, 800), Size(3, 960, 640))
+_PHOTOGRAPHS = (ImageSize(3, 600, 800), ImageSize(3, 960, 640))
 _OLD_NAMES = {"train_data": "data", "test_data": "data", "train_labels": "targets", "test_labels": "targets"}
 
 

@@ -8,10 +8,13 @@ from typing import Any
 
 from torch import nn
 
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import packages
-from forewarn_probe.stand_ins.hooks import nothing, when_imported
 from forewarn_probe.stand_ins.trackers import Inert
 from forewarn_probe.stand_ins.vision import datasets, note_size, transforms
+from forewarn_probe.torch_compat import internals
 
 _TRANSFORMS = ("torchvision.transforms", "torchvision.transforms.transforms", "torchvision.transforms.v2")
 _SIZED = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop")
@@ -61,7 +64,7 @@ def _watch(module: Any) -> None:
     for name, cls in vars(module).items():
         if isinstance(cls, type) and issubclass(cls, nn.Module) and cls.__module__.startswith("torchvision."):
             # Or each call would count as an example of a model.
-            cls.__call__ = nn.Module._call_impl  # type: ignore[method-assign]
+            patches.put(cls, __call__=internals.call_module)
             if name in _SIZED:
                 _note_sizes(cls)
 
@@ -74,4 +77,4 @@ def _note_sizes(cls: Any) -> None:
         build(self, *args, **kwargs)
         note_size(self.size)
 
-    cls.__init__ = noting
+    patches.put(cls, __init__=noting)

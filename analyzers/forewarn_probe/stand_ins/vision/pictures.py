@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from typing import Any, NamedTuple
 
-from forewarn_probe.doubts import Unavailable
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime.doubts import Unavailable
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-class Size(NamedTuple):
+class ImageSize(NamedTuple):
     channels: int
     height: int
     width: int
@@ -21,7 +21,7 @@ class Picture:
     """Takes the place of a PIL image where torchvision is missing. It has a size and no pixels."""
 
     def __init__(self, channels: int, height: int, width: int) -> None:
-        self.extent = Size(channels, height, width)
+        self.extent = ImageSize(channels, height, width)
         self.height, self.width, self.size, self.mode = height, width, (width, height), _MODES[channels]
 
     def convert(self, mode: str) -> Picture:
@@ -41,7 +41,7 @@ class Picture:
         raise Unavailable(Doubt("import", "torchvision"))
 
 
-def blank(size: Size) -> Any:
+def blank(size: ImageSize) -> Any:
     """A real image for the real transforms."""
     if "torchvision" in sys.modules and (pillow := sys.modules.get("PIL.Image")):
         return pillow.new(_MODES[size.channels], (size.width, size.height), "gray")

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import doubts
 from forewarn_probe.engine.hollow.tensors import stand_in
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import doubts
 from forewarn_probe.stand_ins.vision import note_size, pair
-from forewarn_probe.stand_ins.vision.pictures import Picture, Size
+from forewarn_probe.stand_ins.vision.pictures import ImageSize, Picture
 
 _KEEP_SIZE = """
     AugMix AutoAugment ColorJitter ElasticTransform GaussianBlur GaussianNoise Identity JPEG RandAugment
@@ -38,12 +38,16 @@ class Transform(nn.Module):
     def give_up(self) -> Any:
         raise doubts.Unavailable(Doubt("transform", type(self).__name__))
 
-    def size_of(self, image: Any) -> Size:
+    def size_of(self, image: Any) -> ImageSize:
         if isinstance(image, Picture):
             return image.extent
         if isinstance(image, Tensor) and image.dim() > 1:
-            return Size(*(1, *image.shape)[-3:])
-        return Size(len(image.getbands()), image.height, image.width) if hasattr(image, "getbands") else self.give_up()
+            return ImageSize(*(1, *image.shape)[-3:])
+        return (
+            ImageSize(len(image.getbands()), image.height, image.width)
+            if hasattr(image, "getbands")
+            else self.give_up()
+        )
 
     def changed(self, image: Any, **sides: int) -> Any:
         size = self.size_of(image)._replace(**sides)

@@ -15,9 +15,11 @@ import torch
 from torch import Tensor, nn, serialization
 
 from forewarn_probe import guard
-from forewarn_probe.engine.hollow import internals, marks, stand_in
+from forewarn_probe.engine.hollow import marks, stand_in
 from forewarn_probe.engine.record import LAZY
+from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
+from forewarn_probe.torch_compat import internals
 
 _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
@@ -28,8 +30,10 @@ _DTYPES = {
 real_load = torch.load
 
 
-class Unreadable(Exception):
-    """Its text is the kind of doubt."""
+class UnreadableWeights(Exception):
+    def __init__(self, kind: DoubtKind) -> None:
+        super().__init__(kind)
+        self.kind = kind
 
 
 def outline(path: str) -> Any:
@@ -38,34 +42,36 @@ def outline(path: str) -> Any:
         with guard.lifted(), internals.unobserved(), open(path, "rb") as file:
             start = file.read(64)
             if start.startswith(b"version https://git-lfs"):
-                raise Unreadable("weights-pointer")
+                raise UnreadableWeights("weights-pointer")
             if start[8:9] == b"{":
                 return _header(file, int.from_bytes(start[:8], "little"))
             if start.startswith(b"PK"):
                 with zipfile.ZipFile(file) as archive:
                     pickled = sum(each.file_size for each in archive.infolist() if each.filename.endswith(".pkl"))
                     if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                        raise Unreadable("weights-code")
+                        raise UnreadableWeights("weights-code")
             elif start.startswith(b"\x80"):
                 pickled = os.path.getsize(path)  # Before torch 1.6, the weights cannot be passed over.
             else:
-                raise Unreadable("weights-damaged")
+                raise UnreadableWeights("weights-damaged")
             if pickled > guard.LARGEST_READ:
-                raise Unreadable("weights-large")
+                raise UnreadableWeights("weights-large")
             return _unpickled(path, mapped=start.startswith(b"PK"))
-    except Unreadable:
+    except UnreadableWeights:
         raise
     except pickle.UnpicklingError as error:
         # Torch 2.16 reads the format from before 1.6 only with its code.
-        raise Unreadable("weights-large" if "not in the zipfile format" in str(error) else "weights-code") from None
+        raise UnreadableWeights(
+            "weights-large" if "not in the zipfile format" in str(error) else "weights-code"
+        ) from None
     except Exception:
-        raise Unreadable("weights-damaged") from None
+        raise UnreadableWeights("weights-damaged") from None
 
 
 def _header(file: Any, length: int) -> dict[str, Tensor]:
     """Of a safetensors file."""
     if length > guard.LARGEST_READ:
-        raise Unreadable("weights-damaged")
+        raise UnreadableWeights("weights-damaged")
     file.seek(8)
     entries = json.loads(file.read(length))
     entries.pop("__metadata__", None)
@@ -115,7 +121,7 @@ def hollowed(contents: Any, on_gpu: bool | None) -> Any:
 
     def make(saved: Tensor) -> Tensor:
         if saved.is_quantized or saved.layout is not torch.strided or isinstance(saved, LAZY):
-            raise Unreadable("weights-kind")
+            raise UnreadableWeights("weights-kind")
         tensor = stand_in(saved.shape, saved.dtype)
         if marks.is_on_gpu(saved) if on_gpu is None else on_gpu:
             with internals.unobserved():

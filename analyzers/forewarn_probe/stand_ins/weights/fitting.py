@@ -9,19 +9,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.module import _IncompatibleKeys
 
-from forewarn_probe import syntax
-from forewarn_probe.doubts import Unavailable
-from forewarn_probe.engine import evidence, layers
-from forewarn_probe.engine.cuda import origins
+from forewarn_probe.diagnosis import evidence
+from forewarn_probe.engine import layers
+from forewarn_probe.engine.cuda import moves
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.record import LAZY, value_of
 from forewarn_probe.flow.index import indexes
-from forewarn_probe.places import is_user_file
-from forewarn_probe.protocol import Doubt
+from forewarn_probe.protocol import Doubt, WeightsMismatch
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.stand_ins.weights import misfits, prefixes, reports, unread
+from forewarn_probe.torch_compat import internals
 
 _load_state_dict = nn.Module.load_state_dict
 
@@ -37,20 +38,21 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
         if kwargs.get("assign") or any(args[:1]):  # The model would take the weights' device.
             if any(each.is_meta for each in self.parameters()):
                 self.to_empty(device="cpu")
-            origins.placed.update(map(value_of, (*self.parameters(), *self.buffers())))
+            moves.placed.update(map(value_of, (*self.parameters(), *self.buffers())))
     elif not _awaits_first_call(state_dict):
         with prefixes.as_saved(self) as model:
             try:
                 return _load_state_dict(model, state_dict, strict, *args, **kwargs)
             except (RuntimeError, TypeError) as error:
-                if (clash := misfits.clash_of(error, model, state_dict)) is None:
+                if (mismatch := misfits.mismatch_of(error, model, state_dict)) is None:
                     raise
-                guesses = [*layers.birth_of(self).doubts, *evidence.of_birth(self)]
-                if "module." in (clash.details.get("renamed") or ()) and _wraps_by_hardware():
+                guesses = [*layers.construction_of(self).doubts, *evidence.of_construction(self)]
+                renamed = mismatch.renamed if isinstance(mismatch, WeightsMismatch) else None
+                if "module." in (renamed or ()) and _wraps_by_hardware():
                     guesses.append(Doubt("weights-wrapper", ""))
-                reports.refuse(error, clash, guesses, must_raise=by_library)
+                reports.refuse(error, mismatch, guesses, must_raise=by_library)
     names = ("missing_keys", "unexpected_keys")
-    return _IncompatibleKeys(*([] if strict else unread.UnreadCheckpoint(name) for name in names))
+    return internals.IncompatibleKeys(*([] if strict else unread.UnreadCheckpoint(name) for name in names))
 
 
 def _wraps_by_hardware() -> bool:

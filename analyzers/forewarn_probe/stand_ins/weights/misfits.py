@@ -8,9 +8,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from forewarn_probe.engine import layers, sizes
+from forewarn_probe.diagnosis import sizes
+from forewarn_probe.engine import layers
 from forewarn_probe.engine.record import value_of
-from forewarn_probe.protocol import Clash, Size, Span
+from forewarn_probe.protocol import Mismatch, NotWeights, Size, Span, WeightsMismatch
+from forewarn_probe.torch_compat import internals
 
 _SHAPES = re.compile(r"size mismatch for (.+?): .*?Size\(\[([\d, ]*)\]\) from checkpoint.*?Size\(\[([\d, ]*)\]\)")
 _MOST_SIZES = 32
@@ -19,10 +21,10 @@ _ROWS = ("out_features", "out_channels", "num_embeddings", "num_features", "num_
 _COLUMNS = ("in_features", "in_channels", "embedding_dim", "hidden_size", "embed_dim")
 
 
-def clash_of(error: Exception, model: nn.Module, weights: Any) -> Clash | None:
+def mismatch_of(error: Exception, model: nn.Module, weights: Any) -> Mismatch | None:
     text = str(error)
     if text.startswith("Expected state_dict to be dict-like"):
-        return Clash("checkpoint", details={"given": type(weights).__name__})
+        return NotWeights(given=type(weights).__name__)
     missing, unexpected = _keys("Missing", text), _keys("Unexpected", text)
     shapes = [(key, _numbers(saved), _numbers(own)) for key, saved, own in _SHAPES.findall(text)]
     if not text.startswith("Error(s) in loading state_dict") or not (missing or unexpected or shapes):
@@ -31,18 +33,17 @@ def clash_of(error: Exception, model: nn.Module, weights: Any) -> Clash | None:
     for size, wanted in (each for shape in shapes for each in _settings(model, *shape)):
         frames = size.layer.built if size.layer else size.frames
         settings.setdefault((*(frame.span for frame in frames[:1]), size.parameter, size.value), (size, wanted))
-    details = {
-        "missing": missing,
-        "unexpected": unexpected,
-        "shapes": shapes,
-        "sizes": list(settings.values())[:_MOST_SIZES],
-        "inside": _inside(weights, missing, unexpected),
-        "renamed": _renaming(missing, unexpected),
-        "foreign": bool(missing) and 0 < len(weights) == len(unexpected),
-        "built": _built(model),
-        "layer": _built(_owner(model, missing[0])) if missing else None,
-    }
-    return Clash("checkpoint", details=details)
+    return WeightsMismatch(
+        missing=missing,
+        unexpected=unexpected,
+        shapes=shapes,
+        sizes=list(settings.values())[:_MOST_SIZES],
+        inside=_inside(weights, missing, unexpected),
+        renamed=_renaming(missing, unexpected),
+        foreign=bool(missing) and 0 < len(weights) == len(unexpected),
+        built=_built(model),
+        layer=_built(_owner(model, missing[0])) if missing else None,
+    )
 
 
 def _keys(kind: str, text: str) -> list[str]:
@@ -56,14 +57,16 @@ def _numbers(text: str) -> list[int]:
 
 def _owner(model: nn.Module, key: str) -> nn.Module:
     for part in key.split(".")[:-1]:
-        child = model._modules.get(part)
+        child = internals.children_of(model).get(part)
         model = model if child is None else child
     return model
 
 
 def _built(model: nn.Module) -> Span | None:
     """The call that made it."""
-    while (inner := model._modules.get("module", model._modules.get("_orig_mod"))) is not None:
+    while (
+        inner := internals.children_of(model).get("module", internals.children_of(model).get("_orig_mod"))
+    ) is not None:
         model = inner
     return next((place.span() for place in layers.built_at(model)), None)
 

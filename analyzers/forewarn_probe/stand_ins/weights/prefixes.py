@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe.stand_ins.wrappers import FullyShardedDataParallel
+from forewarn_probe.torch_compat import internals
 
 _MARK = "_forewarn_compiled"
 _state_dict = nn.Module.state_dict
@@ -51,7 +52,7 @@ def _real_form(model: nn.Module) -> nn.Module:
     if not _is_compiled(model):
         return model
     wrapper = nn.Module()
-    wrapper._modules["_orig_mod"] = _real_form(vars(model)[_MARK].original)
+    internals.children_of(wrapper)["_orig_mod"] = _real_form(vars(model)[_MARK].original)
     return wrapper
 
 
@@ -62,17 +63,17 @@ def as_saved(model: nn.Module) -> Iterator[nn.Module]:
     model = _real_form(model)
     pending = [model]
     for owner in pending:
-        for name, child in list(owner._modules.items()):
+        for name, child in list(internals.children_of(owner).items()):
             if child is not None:
                 pending.append(real := _real_form(child))
                 if real is not child:
                     undo.append((owner, name, child))
-                    owner._modules[name] = real
+                    internals.children_of(owner)[name] = real
     try:
         yield model
     finally:
         for owner, name, child in undo:
-            owner._modules[name] = child
+            internals.children_of(owner)[name] = child
 
 
 def state_dict(self: nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from forewarn_probe import channel
-from forewarn_probe.engine import calls, evidence, faults
+from forewarn_probe.diagnosis import evidence, faults
+from forewarn_probe.engine import calls
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.places import Place, user_frames
-from forewarn_probe.protocol import Clash, Doubt, Fault, Unchecked
+from forewarn_probe.protocol import Doubt, Fault, Mismatch, Unchecked
+from forewarn_probe.runtime import channel
+from forewarn_probe.runtime.places import Place, user_frames
 
 
-def refuse(error: Exception, clash: Clash, more_doubts: Iterable[Doubt] = (), must_raise: bool = False) -> None:
+def refuse(error: Exception, mismatch: Mismatch, more_doubts: Iterable[Doubt] = (), must_raise: bool = False) -> None:
     """Raise the error only where something may handle it."""
     stack = [Place.of(frame).frame() for frame in user_frames()]
     found = list(dict.fromkeys([*(each for each in evidence.here() if each.kind not in ABOUT_VALUES), *more_doubts]))
-    fault = Fault(None, type(error).__name__, str(error)[:2000], stack, None, None, clash, found, calls.state.kind, -1)
+    fault = Fault(
+        None, type(error).__name__, str(error)[:2000], stack, None, None, mismatch, found, calls.state.kind, -1
+    )
     if calls.state.kind == "inferred":
         raise error  # The guessed arguments may be to blame.
     if guesses := [doubt for doubt in found if doubt.kind != "values"]:

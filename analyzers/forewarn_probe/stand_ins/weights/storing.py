@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import guard, places
+from forewarn_probe import guard
 from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.cuda.placement import placed, wants_gpu
 from forewarn_probe.engine.hollow import marks
@@ -19,12 +19,13 @@ from forewarn_probe.engine.record import LAZY
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import index_of
 from forewarn_probe.guard import overlay
-from forewarn_probe.protocol import Clash, Doubt
+from forewarn_probe.protocol import AbsentEntry, Doubt
+from forewarn_probe.runtime import context, places
 from forewarn_probe.stand_ins.weights import files, reports
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint, unread
 
 _HEADER = b"a checkpoint without its tensors\n"
-_kept: list[Any] = []
+_kept: list[Any] = context.own([])
 
 
 class _Pickler(pickle.Pickler):
@@ -68,8 +69,7 @@ class _Contents(OrderedDict[Any, Any]):
     """The outermost dictionary of a checkpoint, where a key that is not there is a fault."""
 
     def __missing__(self, key: object) -> Any:
-        details = {"absent": str(key), "held": [str(each) for each in self]}
-        reports.refuse(KeyError(key), Clash("checkpoint", details=details))
+        reports.refuse(KeyError(key), AbsentEntry(key=str(key), held=[str(each) for each in self]))
         return UnreadCheckpoint(f"a checkpoint[{key!r}]")
 
 
@@ -98,12 +98,12 @@ def load(source: Any, map_location: Any = None) -> Any:
             if file.read(len(_HEADER)) == _HEADER:
                 return _marked(_Unpickler(file, on_gpu).load())
         if calls.state.kind == "inferred" or (calls.state.program.mode == "function" and _is_passed_over()):
-            raise files.Unreadable("weights-guess")
+            raise files.UnreadableWeights("weights-guess")
         if _may_be_stale():
-            raise files.Unreadable("weights-stale")
+            raise files.UnreadableWeights("weights-stale")
         return _marked(files.hollowed(files.outline(found), on_gpu))
-    except files.Unreadable as error:
-        return UnreadCheckpoint(name, Doubt(str(error), name))
+    except files.UnreadableWeights as error:
+        return UnreadCheckpoint(name, Doubt(error.kind, name))
 
 
 def _is_passed_over() -> bool:

@@ -11,18 +11,18 @@ from typing import Any, NoReturn
 
 import torch
 
-from forewarn_probe import doubts
-from forewarn_probe.engine import evidence
-from forewarn_probe.protocol import Doubt
-from forewarn_probe.stand_ins.hooks import nothing
+from forewarn_probe.diagnosis import evidence
+from forewarn_probe.protocol import Doubt, DoubtKind
+from forewarn_probe.runtime import context, doubts
+from forewarn_probe.runtime.patches import nothing
 
-_KIND = "checkpoint"
+_KIND: DoubtKind = "checkpoint"
 _UNPACKING = {dis.opmap["DICT_MERGE"], dis.opmap["CALL_FUNCTION_EX"]}
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 _CONVERSIONS = ("call", "index", "int", "float", "neg", "fspath", "eq", "ne", "lt", "le", "gt", "ge")
 
-_listed: dict[Doubt, UnreadCheckpoint] = {}
-_withdrawn: list[tuple[doubts.Ledger, UnreadCheckpoint]] = []
+_listed: dict[Doubt, UnreadCheckpoint] = context.own({})
+_withdrawn: list[tuple[doubts.Ledger, UnreadCheckpoint]] = context.own([])
 
 
 class UnreadCheckpoint(dict[Any, Any]):

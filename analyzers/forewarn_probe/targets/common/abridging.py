@@ -2,7 +2,6 @@
 
 A call is left out where the same line has just called an equal block, that block's result is this one's input, and
 the result had the type of its own input. It would make the same ops again, so a copy of its input stands for it.
-A copy also stands for a float32 batch norm in eval mode, which always converts and costs as much as five other layers.
 """
 
 from __future__ import annotations
@@ -17,20 +16,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import doubts
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.engine.hollow.internals import unobserved
-from forewarn_probe.engine.hollow.trees import ATOMS
-from forewarn_probe.engine.record import LAZY, recorder
-from forewarn_probe.places import Place, user_frames
+from forewarn_probe.engine.record import recorder
+from forewarn_probe.runtime import context, doubts
+from forewarn_probe.runtime.places import Place, user_frames
 from forewarn_probe.targets import Answer
+from forewarn_probe.targets.common import equal_blocks, plain_norms
+from forewarn_probe.torch_compat.internals import unobserved
 
 _T = TypeVar("_T")
-_DEEPEST_VALUE = 3
 _FEW_WEIGHTS = 20
 _HOLDERS = ("_parameters", "_buffers", "_modules")
-_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 Twins = dict[int, tuple[nn.Module, nn.Module]]
 """Each block that is left out, by its id, with the one that stands for it."""
@@ -47,8 +44,8 @@ class Series:
     length: int = 1
 
 
-_open: list[Series] = []
-_rehearsed: dict[tuple[int, ...], tuple[Example, Twins]] = {}
+_open: list[Series] = context.own([])
+_rehearsed: dict[tuple[int, ...], tuple[Example, Twins]] = context.own({})
 """By an example's id and its modules' modes. The example is kept, so that its id stays its own."""
 
 
@@ -68,11 +65,11 @@ def attempt(example: Example, capture: Callable[[], _T]) -> _T:
         return capture()
     if (key := (id(example), *(each.training for each in model.modules()))) not in _rehearsed:
         _rehearsed[key] = example, _rehearse(example)
-    twins, norms = _rehearsed[key][1], list(filter(_is_plain_norm, model.modules()))
+    twins, norms = _rehearsed[key][1], list(filter(plain_norms.is_plain, model.modules()))
     if not twins and not norms:
         return capture()
     blocks, unused = _blocks(model) if twins else [], [*(block for block, _ in twins.values()), *norms]
-    with _forwarded(blocks, _Abridger(twins).call), _forwarded(norms, _skip_norm), _emptied(unused):
+    with _forwarded(blocks, _Abridger(twins).call), _forwarded(norms, plain_norms.skip), _emptied(unused):
         result = capture()
     return capture() if isinstance(result, Answer) else result
 
@@ -105,7 +102,7 @@ def _run(example: Example, ops: list[str]) -> None:
 def _forwarded(modules: list[nn.Module], call: Callable[..., Any]) -> Iterator[None]:
     """`call` gets the module and its own `forward`, and then the arguments."""
     for module in modules:
-        wrapper = _Forward(call, module, module.forward)
+        wrapper = equal_blocks.OwnForward(call, module, module.forward)
         vars(module)["forward"] = functools.update_wrapper(wrapper, module.forward, updated=())
     try:
         yield
@@ -160,25 +157,6 @@ class _Abridger:
         return result
 
 
-class _Forward(functools.partial[Any]):
-    """Tells our own attribute from the block's."""
-
-
-def _is_plain_norm(module: nn.Module) -> bool:
-    if type(module) not in _NORMS or module.training or "forward" in vars(module):
-        return False
-    weights = (getattr(module, name) for name in ("weight", "bias", "running_mean", "running_var"))
-    return all(each is not None and each.dtype == torch.float32 for each in weights)
-
-
-def _skip_norm(norm: nn.Module, forward: object, /, input: Tensor) -> Tensor:
-    with unobserved():
-        usual = input.dtype == torch.float32 and type(input.shape[1]) is int and not norm.training
-    if not usual:
-        raise RuntimeError("a norm without its weights is needed after all")
-    return input.clone()
-
-
 def _blocks(model: nn.Module) -> list[nn.Module]:
     return [each for each in model.modules() if each is not model and _is_block(each)]
 
@@ -193,35 +171,10 @@ def _describe(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return None
     with unobserved():
         places = [Place.of(frame) for frame in user_frames()]
-        return places, tuple(_open), _type(args[0]), _block(block), _value([args[1:], kwargs])
-
-
-def _type(tensor: Tensor | None) -> object:
-    if tensor is None or isinstance(tensor, LAZY) or tensor.is_nested or tensor.layout != torch.strided:
-        return id(tensor)
-    # As text, since comparing a symbolic size would pin it.
-    return str(tensor.shape), str(tensor.stride()), tensor.dtype, tensor.requires_grad
-
-
-def _block(module: nn.Module | None) -> object:
-    if module is None:
-        return None
-    held = {name: value for name, value in vars(module).items() if not isinstance(value, (layers.Birth, _Forward))}
-    weights = {name: _type(each) for name, each in {**held.pop("_parameters"), **held.pop("_buffers")}.items()}
-    children = {name: _block(child) for name, child in held.pop("_modules").items()}
-    built = [place for place, _ in layers.birth_of(module).frames[:1]]
-    # Most of a module's attributes are empty tables of hooks.
-    settings = {name: value for name, value in held.items() if not isinstance(value, dict) or value}
-    return type(module), weights, children, built, _value(settings)
-
-
-def _value(value: Any, depth: int = 0) -> object:
-    """A snapshot: plain values by what they are, and all else by identity."""
-    if type(value) in ATOMS:
-        return type(value), value
-    if isinstance(value, (Tensor, nn.Module)) or callable(value) or depth > _DEEPEST_VALUE:
-        return id(value)
-    if isinstance(value, (list, tuple, set, dict)):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return type(value), [(_value(key, depth + 1), _value(item, depth + 1)) for key, item in items]
-    return id(value), _value(getattr(value, "__dict__", None), depth + 1)
+        return (
+            places,
+            tuple(_open),
+            equal_blocks.of_tensor(args[0]),
+            equal_blocks.of_block(block),
+            equal_blocks.of_value([args[1:], kwargs]),
+        )

@@ -13,8 +13,9 @@ from torch import fx, nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.places import Place, is_user_file, user_frames
 from forewarn_probe.protocol import Frame, Layer, Refusal, Span
+from forewarn_probe.runtime import context, patches
+from forewarn_probe.runtime.places import Place, is_user_file, user_frames
 from forewarn_probe.targets.common import abridging
 
 _MARK = "forewarn"
@@ -27,9 +28,9 @@ class _Origin(NamedTuple):
     series: tuple[abridging.Series, ...] = ()
 
 
-_origins: list[_Origin] = []
+_origins: list[_Origin] = context.own([])
 
-calling: list[str] = []
+calling: list[str] = context.own([])
 """The torch functions whose call is under way, outermost first."""
 
 
@@ -51,11 +52,8 @@ def marking() -> Iterator[None]:
             _origins.append(_Origin(called, places, abridging.current()))
         return node
 
-    fx.proxy.TracerBase.create_node = create_and_mark  # type: ignore[method-assign]
-    try:
+    with patches.swapped([(fx.proxy.TracerBase, "create_node", create_and_mark)]):
         yield
-    finally:
-        fx.proxy.TracerBase.create_node = create  # type: ignore[method-assign]
 
 
 def _inlined(tracer: Any) -> list[Place]:
@@ -95,7 +93,7 @@ def frames_in(trace: str) -> list[Frame]:
 def refusal(node: fx.Node, example: Example, reason: str | None = None) -> Refusal:
     """A refusal of the op that the user wrote, of which this node may be a part."""
     modules = _modules(node, example.model)
-    built = layers.birth_of(modules[-1]).frames or layers.birth_of(example.model).frames
+    built = layers.construction_of(modules[-1]).frames or layers.construction_of(example.model).frames
     stack = stack_of(node) or [place.frame() for place, _ in built[:1]]
     return Refusal(_name(node), stack, reason, layer=_layer(modules), count=abridging.times(_origin(node).series))
 

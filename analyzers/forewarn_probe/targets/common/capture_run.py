@@ -13,16 +13,18 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode, _pop_mode_temporarily
 from torch.utils._python_dispatch import _disable_current_modes
 
-from forewarn_probe import doubts, originals
-from forewarn_probe.engine import calls, faults, wishes
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import calls, export_requests
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda.placement import wants_gpu
-from forewarn_probe.places import raised_in
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.places import raised_in
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture_origins, capture_sizes
 from forewarn_probe.targets.common.tracing import entry_of
+from forewarn_probe.torch_compat import originals
 
 Export = Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
 
@@ -38,7 +40,7 @@ def outside_engine() -> Iterator[None]:
     # `torch.cond` needs the real `torch.compile`. The user's code is still told of a GPU.
     plain = [member for member in originals.replaced() if member[0] in (torch, nn.Module, nn.Parameter)]
     functions = _pop_mode_temporarily() if torch._C._len_torch_function_stack() else nullcontext()
-    with functions, _disable_current_modes(), originals.swapped(plain):
+    with functions, _disable_current_modes(), patches.swapped(plain):
         yield
 
 
@@ -70,7 +72,7 @@ def attempt(example: Example, options: Options, export: Export, strict: bool = F
     # A global that was first read during the capture would be made of fake tensors.
     missing = materialise.as_written()
     args, kwargs = calls.copied(example.args), calls.copied(example.kwargs)
-    sizes = capture_sizes.Watch()
+    sizes = capture_sizes.SizeWatch()
     mode = nullcontext() if strict else _OnTheCpu()
     try:
         with outside_engine(), as_deployed(example.model, options), capture_origins.marking(), sizes.watching(), mode:
@@ -95,14 +97,14 @@ def as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
             module.training = training
 
 
-def _explain(error: BaseException, sizes: capture_sizes.Watch, example: Example, options: Options) -> Answer:
+def _explain(error: BaseException, sizes: capture_sizes.SizeWatch, example: Example, options: Options) -> Answer:
     entry = [options.call] if options.call else entry_of(example.model)
     text = f"{type(error).__name__}: {error}"
     stack = [place.frame() for _, place in raised_in(error)]
     if not stack and (pinned := sizes.refusals(text, entry)):
         return Answer(refusals=pinned)
     stack = stack or capture_origins.frames_in(text.partition("from user code:")[2])
-    own_inputs = any(wish.example is example and wish.call == options.call for wish in wishes.made)
+    own_inputs = any(request.example is example and request.call == options.call for request in export_requests.made)
     if not stack and not (own_inputs and _OF_THE_CALL.search(text)):
         return Answer(doubt=Doubt("backend", faults.summary(error)))
     cause = "value" if _ON_VALUES.search(text) else "numpy" if _OUTSIDE_TORCH.search(text) else "raised"

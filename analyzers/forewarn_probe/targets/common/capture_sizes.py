@@ -13,9 +13,9 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 
-from forewarn_probe.engine import dimensions
-from forewarn_probe.places import Place, user_frames
 from forewarn_probe.protocol import Frame, Refusal
+from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.torch_compat import dimensions
 
 _VIOLATED = re.compile(r"Constraints violated|conflicts between user-specified ranges")
 _SAMPLES = 64
@@ -29,7 +29,7 @@ class Declared(NamedTuple):
     bounds: Any
 
 
-class Watch:
+class SizeWatch:
     def __init__(self) -> None:
         self._declared: dict[Any, Declared] = {}
         self._pins: dict[Any, list[Place]] = {}
@@ -108,7 +108,7 @@ class Watch:
         return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
 
 
-class Names:
+class SymbolNames:
     """Spells a program's sizes with the user's names, where torch has `s69`."""
 
     def __init__(self, program: ExportedProgram, declared: Any) -> None:

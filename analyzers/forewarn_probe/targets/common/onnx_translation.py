@@ -6,7 +6,6 @@ All use of that exporter's private API is in this module. Importing it fails whe
 from __future__ import annotations
 
 import functools
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,10 +21,11 @@ from torch.onnx._internal.exporter._capture_strategies import CAPTURE_STRATEGIES
 from torch.onnx._internal.exporter._core import _exported_program_to_onnx_program, _prepare_exported_program_for_export
 from torch.onnx._internal.exporter._torchlib._torchlib_registry import get_torchlib_ops
 
-from forewarn_probe import originals
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.places import frames_of
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging
 from forewarn_probe.targets.common.capture_origins import refusal, stack_of
@@ -135,7 +135,7 @@ def _translate(program: ExportedProgram, opset: int, options: Options) -> tuple[
     # It would list all of the dispatcher's ops once for each namespace.
     list_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
     try:
-        with originals.swapped([(export_utils, "_materialize_cpp_cia_ops", list_ops)]):
+        with patches.swapped([(export_utils, "_materialize_cpp_cia_ops", list_ops)]):
             prepared = _prepare_exported_program_for_export(program, registry=registry)
     except Exception as error:
         if faults.excuse(error) or not (node := _node_at(error)):
@@ -152,7 +152,7 @@ def _translate(program: ExportedProgram, opset: int, options: Options) -> tuple[
 
 def _node_at(error: BaseException) -> fx.Node | None:
     """The node that a pass was at when it raised."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "run_node"]
+    frames = [frame for frame in frames_of(error) if frame.f_code.co_name == "run_node"]
     nodes = [each for frame in frames for each in frame.f_locals.values() if isinstance(each, fx.Node)]
     return next((node for node in reversed(nodes) if node.op == "call_function"), None)
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-import functools
 import linecache
 from collections.abc import Iterator
 
-from forewarn_probe import places
 from forewarn_probe.protocol import Span
+from forewarn_probe.runtime import context, places
 
 _Placed = (ast.stmt, ast.expr, ast.arg)
 
 
-@functools.cache
+@context.cache
 def _parents(path: str) -> dict[ast.AST, ast.AST]:
     """Outer nodes come first."""
     try:

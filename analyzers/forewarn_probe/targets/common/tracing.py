@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe import doubts
-from forewarn_probe.engine import faults, layers
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.record import recorder, running
-from forewarn_probe.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.protocol import Fault, Frame, Layer, Span
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.targets import Answer
 from forewarn_probe.targets.common import abridging
 
@@ -25,7 +26,7 @@ _ORDERINGS = ("aten::lt", "aten::le", "aten::gt", "aten::ge")
 _RANDOM = ("aten::rand", "aten::bernoulli", "aten::uniform", "aten::normal")
 
 
-class Origin(NamedTuple):
+class TracedCall(NamedTuple):
     op: str
     places: list[Place]
     module: nn.Module | None
@@ -35,26 +36,28 @@ class Origin(NamedTuple):
     series: tuple[abridging.Series, ...]
 
 
-class Origins:
+class TracedCalls:
     """A node's own source range has no columns, so each op is traced inside a scope that names its origin."""
 
     def __init__(self) -> None:
-        self.origins: list[Origin] = []
+        self.origins: list[TracedCall] = []
         self._open: int | None = None
 
     @contextmanager
     def marking(self) -> Iterator[None]:
         call, apply = recorder.call, vars(torch.autograd.Function)["apply"]
-        recorder.call = lambda func, args, kwargs: self._scoped(func, lambda: call(func, args, kwargs))
-        # A custom Function is one node, made outside any op.
-        torch.autograd.Function.apply = classmethod(  # type: ignore[method-assign, assignment]
-            lambda cls, *args, **kwargs: self._scoped(cls, lambda: apply.__func__(cls, *args, **kwargs))
-        )
-        try:
+
+        def scoped_call(func: Any, args: Any, kwargs: Any) -> Any:
+            return self._scoped(func, lambda: call(func, args, kwargs))
+
+        def scoped_apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            """A custom Function is one node, made outside any op."""
+            return self._scoped(cls, lambda: apply.__func__(cls, *args, **kwargs))
+
+        with patches.swapped(
+            [(recorder, "call", scoped_call), (torch.autograd.Function, "apply", classmethod(scoped_apply))]
+        ):
             yield
-        finally:
-            recorder.call = call
-            torch.autograd.Function.apply = apply  # type: ignore[method-assign]
 
     def _scoped(self, func: object, action: Callable[[], Any]) -> Any:
         tracer = torch._C._get_tracing_state()
@@ -64,7 +67,7 @@ class Origins:
         places, owner = [Place.of(frame) for frame in frames], receiver(frames[0]) if frames else None
         module = running[-1] if running else None
         name = getattr(func, "__name__", "")
-        self.origins.append(Origin(name, places, module, owner, self._open, abridging.current()))
+        self.origins.append(TracedCall(name, places, module, owner, self._open, abridging.current()))
         if self._open is not None:
             # The tracer loses a Function's results if there are scopes inside it.
             return action()
@@ -93,7 +96,8 @@ class Origins:
         places = self.origins[index].places if index is not None else []
         module = self.origins[index].module if index is not None else None
         return [
-            place.frame() for place in places or [place for place, _ in layers.birth_of(module or model).frames[:1]]
+            place.frame()
+            for place in places or [place for place, _ in layers.construction_of(module or model).frames[:1]]
         ]
 
     def times(self, index: int | None) -> int:
@@ -107,7 +111,7 @@ class Origins:
         return layers.describe(origin.module, f"self{path}" if path else "")
 
 
-class Source(NamedTuple):
+class NodeSource(NamedTuple):
     """What a tensor in a trace is computed from, besides weights and constants."""
 
     values: bool
@@ -121,7 +125,7 @@ def is_tracing() -> bool:
     return bool(torch._C._get_tracing_state())
 
 
-def source_of(tensors: list[Tensor]) -> Source:
+def source_of(tensors: list[Tensor]) -> NodeSource:
     pending = []
     for tensor in tensors:
         # A weight that the trace has not met is refused.
@@ -136,14 +140,14 @@ def source_of(tensors: list[Tensor]) -> Source:
         seen.add(value.unique())
         kind, inputs = value.node().kind(), list(value.node().inputs())
         if kind == "prim::Param" or kind.startswith(_RANDOM):
-            return Source(True, [], False)
+            return NodeSource(True, [], False)
         if kind == "aten::size":
             sizes.append(inputs[0].type().sizes()[inputs[1].toIValue()])
         elif kind == "aten::numel" or kind.endswith("_like"):
             sizes.append(inputs[0].type().sizes())
         else:
             pending += inputs[1:] if kind.startswith("aten::new_") else inputs[:1] if kind.endswith("_as") else inputs
-    return Source(False, sizes, is_ordering)
+    return NodeSource(False, sizes, is_ordering)
 
 
 class Bound(nn.Module):
@@ -190,4 +194,4 @@ def entry_of(model: nn.Module) -> list[Frame]:
     code = getattr(type(model).forward, "__code__", None)
     if code and type(model) in layers.user_classes:
         return [Frame(Span(code.co_filename, code.co_firstlineno), "forward")]
-    return [place.frame() for place, _ in layers.birth_of(model).frames[:1]]
+    return [place.frame() for place, _ in layers.construction_of(model).frames[:1]]

@@ -10,22 +10,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from traceback import FrameSummary
 
-from forewarn_probe import places, syntax
-from forewarn_probe.engine import calls, faults, layers, wishes
+import forewarn_probe
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import calls, export_requests, layers
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.runtime import places, syntax
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.compile import dynamo
 from forewarn_probe.targets.compile.dynamo import Break
 
-_PROBE = os.path.dirname(places.__file__) + os.sep
+_PROBE = os.path.dirname(forewarn_probe.__file__) + os.sep
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_\d+")
 _NO_GPU = re.compile(r"not compiled with CUDA|not linked with|No CUDA GPUs|NVIDIA driver|dummy base class")
 
 
 def ask(example: calls.Example, options: Options) -> Answer:
     materialise.as_written()
-    subject = example.model.function if isinstance(example.model, wishes.Function) else example.model
+    subject = example.model.function if isinstance(example.model, export_requests.FunctionModule) else example.model
     whole = bool(options.given.get("fullgraph"))
     breaks: list[Break] = []
 
@@ -80,7 +82,7 @@ def _refusal(found: Break, stack: list[Frame], whole: bool) -> Refusal:
 
 
 def entry_of(example: calls.Example) -> list[Frame]:
-    return [place.frame() for place, _ in layers.birth_of(example.model).frames[:1]]
+    return [place.frame() for place, _ in layers.construction_of(example.model).frames[:1]]
 
 
 def _stack(found: Break) -> list[Frame]:

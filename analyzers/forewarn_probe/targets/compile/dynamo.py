@@ -18,15 +18,17 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from forewarn_probe import originals, places
+import forewarn_probe
 from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import Recorder
-from forewarn_probe.originals import Member, swapped
 from forewarn_probe.programs.namespaces import UserModule
 from forewarn_probe.protocol import Frame
+from forewarn_probe.runtime import places
+from forewarn_probe.runtime.patches import Member, swapped
+from forewarn_probe.torch_compat import originals
 
-_PROBE = os.path.dirname(places.__file__) + os.sep
+_PROBE = os.path.dirname(forewarn_probe.__file__) + os.sep
 _C: Any = torch._C
 
 

@@ -13,15 +13,16 @@ from typing import Any
 from torch import nn
 
 import forewarn_probe
-from forewarn_probe.engine import faults, layers, wishes
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import export_requests, layers
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.places import is_user_file
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import syntax
 from forewarn_probe.targets.jit_script.compiler import Compiler
-from forewarn_probe.targets.jit_script.errors import Failure, read
+from forewarn_probe.targets.jit_script.errors import CompilerError, read
 from forewarn_probe.targets.jit_script.omissions import Omissions
 
 _OURS = os.path.dirname(forewarn_probe.__file__)
@@ -34,7 +35,7 @@ def ask(example: Example, options: Options) -> Answer:
     if span := next(filter(None, map(_partly_scripted, {type(each) for each in model.modules()})), None):
         return Answer(doubt=Doubt("stand-in", "", span))
     search = _Search(example, options)
-    search.through(model.function if isinstance(model, wishes.Function) else model)
+    search.through(model.function if isinstance(model, export_requests.FunctionModule) else model)
     return search.answer
 
 
@@ -77,7 +78,7 @@ class _Search:
                 self.through(part)
         return None
 
-    def _judge(self, failure: Failure, excuse: Doubt | None) -> None:
+    def _judge(self, failure: CompilerError, excuse: Doubt | None) -> None:
         if doubt := excuse or self._doubt(failure):
             self.answer.doubt = self.answer.doubt or doubt
         elif not (self.failed and self.omissions.may_explain(failure)):
@@ -87,7 +88,7 @@ class _Search:
             elif all(refusal.stack[0].span != known.stack[0].span for known in self.answer.refusals):
                 self.answer.refusals.append(refusal)
 
-    def _doubt(self, failure: Failure) -> Doubt | None:
+    def _doubt(self, failure: CompilerError) -> Doubt | None:
         """The compiler met something that a real run would not have."""
         if "forewarn" in failure.message or any(frame.span.path.startswith(_OURS) for frame in failure.stack):
             return Doubt("stand-in", "", next((f.span for f in failure.stack if is_user_file(f.span.path)), None))
@@ -97,7 +98,7 @@ class _Search:
             return next((doubt for name, doubt in self.compiler.missing.items() if name in names), None)
         return None
 
-    def _refusal(self, failure: Failure) -> Refusal:
+    def _refusal(self, failure: CompilerError) -> Refusal:
         stack = [frame for frame in failure.stack if is_user_file(frame.span.path)]
         details: dict[str, Any] = {}
         if failure.stack and not is_user_file(failure.stack[0].span.path):
@@ -114,7 +115,7 @@ class _Search:
             if each is not None and type(each) in layers.user_classes:
                 path, _, line = layers.user_classes[type(each)].rpartition(":")
                 return [Frame(Span(path, int(line)), "<class>")]
-            if each is not None and (built := layers.birth_of(each).frames):
+            if each is not None and (built := layers.construction_of(each).frames):
                 return [built[0][0].frame()]
         return [self.call] if self.call else []
 

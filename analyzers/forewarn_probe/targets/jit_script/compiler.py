@@ -13,9 +13,10 @@ import torch
 from torch import _jit_internal, nn
 from torch.jit import _recursive, _state, frontend
 
-from forewarn_probe import originals
 from forewarn_probe.engine import layers
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime import patches
+from forewarn_probe.torch_compat import originals
 
 Rewrite = Callable[[str, int, ast.FunctionDef], None]
 """Takes a file, the line at which a function's source starts, and its tree, which it may change."""
@@ -46,7 +47,7 @@ class Compiler:
         renamed = [kind for kind in kinds if getattr(vars(kind).get("forward"), "__name__", "") == "__call__"]
         lacking = [(kind, "forward", nn.Module.forward) for kind in renamed]
         with ExitStack() as stack:
-            stack.enter_context(originals.swapped([*originals.replaced(), *hooks, *lacking]))
+            stack.enter_context(patches.swapped([*originals.replaced(), *hooks, *lacking]))
             stack.enter_context(_unmarked(self.model))
             stack.callback(_forget)
             names = _jit_internal.createResolutionCallbackForClassMethods(subject) if inspect.isclass(subject) else None
@@ -72,7 +73,7 @@ def _unmarked(model: nn.Module) -> Iterator[None]:
         (module, name, vars(module).pop(name))
         for module in model.modules()
         for name, value in list(vars(module).items())
-        if isinstance(value, layers.Birth)
+        if isinstance(value, layers.Construction)
     ]
     try:
         yield

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-import traceback
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from forewarn_probe.protocol import Frame, Span
+from forewarn_probe.runtime.places import frames_of
 from forewarn_probe.targets.common import syntax
 
 _PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:(?! *File ").*\n)*?.*<--- HERE)?', re.MULTILINE)
@@ -22,7 +22,7 @@ _ANY_TYPES = re.compile(
 
 
 @dataclass(frozen=True)
-class Failure:
+class CompilerError:
     message: str
     stack: list[Frame]
     """Innermost first, with the frames of libraries."""
@@ -35,7 +35,7 @@ class Failure:
         return self.is_syntax or bool(_ANY_TYPES.search(self.message))
 
 
-def read(error: Exception) -> Failure:
+def read(error: Exception) -> CompilerError:
     text = str(error)
     is_syntax = isinstance(error, torch.jit.frontend.FrontendError)
     message = re.split(r"""^ *File "|^'\S+' is being compiled since""", text, maxsplit=1, flags=re.MULTILINE)[0]
@@ -43,9 +43,9 @@ def read(error: Exception) -> Failure:
     stack = [_frame(match[1], int(match[2]), match[3] or "") for match in _PLACE.finditer(text)]
     if (parameter := re.search(r'default value of type .* on parameter "(\w+)"', message)) and stack:
         stack[0] = _at_parameter(stack[0], parameter[1])
-    holders = [frame.f_locals.get("nn_module") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    holders = [frame.f_locals.get("nn_module") for frame in frames_of(error)]
     module = next((each for each in reversed(holders) if isinstance(each, nn.Module)), None)
-    return Failure(message[:4000] or type(error).__name__, stack, is_syntax, module)
+    return CompilerError(message[:4000] or type(error).__name__, stack, is_syntax, module)
 
 
 def _frame(path: str, line: int, excerpt: str) -> Frame:

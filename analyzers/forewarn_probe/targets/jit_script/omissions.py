@@ -6,10 +6,10 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from forewarn_probe.places import is_user_file
 from forewarn_probe.protocol import Span
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.targets.common import syntax
-from forewarn_probe.targets.jit_script.errors import Failure
+from forewarn_probe.targets.jit_script.errors import CompilerError
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Omissions:
         _open_up(tree, function.parameters)
         _Remover(gone, tree).generic_visit(tree)
 
-    def leave_out(self, failure: Failure) -> bool:
+    def leave_out(self, failure: CompilerError) -> bool:
         """False where there is nothing more to leave out."""
         for frame in failure.stack:
             function, statement, around = self._locate(frame.span)
@@ -58,7 +58,7 @@ class Omissions:
                 return True
         return False
 
-    def may_explain(self, failure: Failure) -> bool:
+    def may_explain(self, failure: CompilerError) -> bool:
         """Whether the error might not be there if the earlier ones were mended."""
         if failure.holds_for_any_types and failure.stack:
             return self._mistakes_a_variable(failure)
@@ -73,7 +73,7 @@ class Omissions:
         tests = [each.test for each in around if isinstance(each, ast.If)]
         return any(_is_unsure(each, function.node, unsure, changed) for each in (statement, *tests))
 
-    def _mistakes_a_variable(self, failure: Failure) -> bool:
+    def _mistakes_a_variable(self, failure: CompilerError) -> bool:
         """A variable that is no longer set is looked for among the globals, and may be found there."""
         own = next((frame for frame in failure.stack if is_user_file(frame.span.path)), None)
         if own is None:
@@ -84,7 +84,7 @@ class Omissions:
             node = node.func if isinstance(node, ast.Call) else node.value
         return bool(function and isinstance(node, ast.Name) and node.id in _unsure_names(function, self._changed()))
 
-    def parameter_blamed(self, failure: Failure) -> dict[str, object] | None:
+    def parameter_blamed(self, failure: CompilerError) -> dict[str, object] | None:
         """The parameter that was taken for a tensor, for want of an annotation, and what the call passes."""
         inferred = re.search(r"Inferred '(\w+)' to be of type 'Tensor'", failure.message)
         given = re.search(r"but instead found type '([^']+)'", failure.message)

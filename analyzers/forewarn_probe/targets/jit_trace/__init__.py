@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,13 +11,13 @@ import torch
 from torch import Tensor
 
 import forewarn_probe
-from forewarn_probe import doubts
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.places import raised_in
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.runtime import doubts
+from forewarn_probe.runtime.places import frames_of, raised_in
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common.tracing import Bound, unanswered
 from forewarn_probe.targets.jit_trace.reads import Reads, is_scripted
@@ -65,7 +64,7 @@ def _failed(error: BaseException, example: Example, options: Options, missing: d
         return answer
     if doubt := next((doubt for name, doubt in missing.items() if f"undefined value {name}" in str(error)), None):
         return Answer(doubt=doubt)
-    innermost = traceback.extract_tb(error.__traceback__)[-1].filename
+    innermost = frames_of(error)[-1].f_code.co_filename
     # Torch's own ops are called from the engine too, and raise these.
     by_engine = innermost.startswith(_OURS) and type(error) not in (RuntimeError, IndexError)
     if by_engine or is_scripted([frame for frame, _ in raised_in(error)]):

@@ -13,10 +13,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from forewarn_probe.engine import wishes
+from forewarn_probe.engine import export_requests
 from forewarn_probe.engine.record import recorder
-from forewarn_probe.places import Place, is_user_file, receiver, user_frames
 from forewarn_probe.protocol import Frame, Span
+from forewarn_probe.runtime.places import Place, is_user_file, receiver, user_frames
 from forewarn_probe.targets.common import syntax, tracing
 
 _READS = {
@@ -34,7 +34,7 @@ _SCRIPTING = {"script", "script_method"}
 
 
 @dataclass
-class Read:
+class ValueRead:
     """All the reads at one place."""
 
     what: str
@@ -42,13 +42,13 @@ class Read:
     sizes: list[object] = field(default_factory=list)
     """What was read, turn by turn, where it comes from sizes alone."""
 
-    def differs(self, other: Read | None) -> bool:
+    def differs(self, other: ValueRead | None) -> bool:
         return other is not None and any(ours != theirs for ours, theirs in zip(self.sizes, other.sizes))
 
 
 class Reads:
     def __init__(self) -> None:
-        self.sites: dict[Span, Read] = {}
+        self.sites: dict[Span, ValueRead] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -82,7 +82,7 @@ class Reads:
             return
         stack = [Place.of(frame).frame() for frame in frames]
         stack[0] = Frame(_narrowed(span, around[0], what), stack[0].function)
-        read = self.sites.setdefault(stack[0].span, Read(what, stack))
+        read = self.sites.setdefault(stack[0].span, ValueRead(what, stack))
         if counted:
             read.sizes.append(result if name == "__len__" else len(result))
         elif not source.values:
@@ -146,7 +146,7 @@ def _is_inert(statement: ast.stmt) -> bool:
 
 def is_scripted(frames: list[FrameType]) -> bool:
     """Whether the project scripts any of this code. Here it runs as Python, but a real trace keeps its branches."""
-    subjects = [wish.subject for wish in wishes.made if wish.target == "jit-script"]
+    subjects = [request.subject for request in export_requests.made if request.target == "jit-script"]
     codes = {getattr(subject, "__code__", None) for subject in subjects}
     modules = {id(part) for subject in subjects if isinstance(subject, nn.Module) for part in subject.modules()}
     for frame in frames:

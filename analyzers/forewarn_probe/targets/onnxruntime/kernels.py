@@ -21,7 +21,7 @@ _REFUSED = re.compile(r"NOT_IMPLEMENTED|Type Error|is not a registered function/
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}
 
 
-class Gap(NamedTuple):
+class MissingKernel(NamedTuple):
     node: Any
     """The node of the given model that is to blame, if one can be told."""
     op: str
@@ -35,7 +35,7 @@ class _Failure(NamedTuple):
     dtypes: list[str]
 
 
-def missing(model: Any, optimize: bool) -> tuple[list[Gap], str | None]:
+def missing(model: Any, optimize: bool) -> tuple[list[MissingKernel], str | None]:
     """The gaps, and any error that they do not explain."""
     skeleton = _without_weights(model)
     nodes = dict(zip((each.name for each in skeleton.graph.all_nodes()), model.graph.all_nodes()))
@@ -52,7 +52,7 @@ def missing(model: Any, optimize: bool) -> tuple[list[Gap], str | None]:
     for each in failures:
         alike = [nodes[other.name] for other in suspects if other.op == each.op and other.dtypes[:1] == each.dtypes[:1]]
         blamed = [nodes[each.name]] if each.name in nodes else alike or [makers.get(each.outputs[0])]
-        gaps += [Gap(node, each.op, each.dtypes) for node in blamed]
+        gaps += [MissingKernel(node, each.op, each.dtypes) for node in blamed]
     return gaps, None if gaps else error
 
 

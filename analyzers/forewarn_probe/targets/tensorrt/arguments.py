@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from forewarn_probe.targets.tensorrt import graphs
-from forewarn_probe.targets.tensorrt.graphs import Refused, Ruling, Unknown
+from forewarn_probe.targets.tensorrt.graphs import RefusedNode, Ruling, Undecided
 
 _MOST_SORTED = 3840
 _CASTS = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.int8, torch.bool)
@@ -17,7 +17,7 @@ _CASTS = (torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32
 
 def rule(node: fx.Node) -> Ruling:
     name = getattr(node.target, "__name__", "").partition(".")[0]
-    return _RULES[name](node) if name in _RULES else Unknown()
+    return _RULES[name](node) if name in _RULES else Undecided()
 
 
 def is_dynamic(node: fx.Node) -> bool:
@@ -31,11 +31,11 @@ def _argument(node: fx.Node, position: int, default: Any = None) -> Any:
 
 
 def _unless(fine: object, what: str) -> Ruling:
-    return None if fine else Refused(f"its converter takes {what}")
+    return None if fine else RefusedNode(f"its converter takes {what}")
 
 
 def _sure_if(fine: object) -> Ruling:
-    return None if fine else Unknown()
+    return None if fine else Undecided()
 
 
 def _max_pool(node: fx.Node) -> Ruling:
@@ -50,22 +50,22 @@ def _average_pool(node: fx.Node) -> Ruling:
 
 
 def _sorted(count: object) -> Ruling:
-    return _unless(count <= _MOST_SORTED, f"at most {_MOST_SORTED} values") if isinstance(count, int) else Unknown()
+    return _unless(count <= _MOST_SORTED, f"at most {_MOST_SORTED} values") if isinstance(count, int) else Undecided()
 
 
 def _sort(node: fx.Node) -> Ruling:
     shape = _argument(node, 0).shape
-    return _sorted(shape[_argument(node, 1)]) if len(node.args) > 1 and shape else Unknown()
+    return _sorted(shape[_argument(node, 1)]) if len(node.args) > 1 and shape else Undecided()
 
 
 def _cast(node: fx.Node) -> Ruling:
     dtype = node.kwargs.get("dtype")
-    return _unless(dtype in _CASTS, f"no cast to {str(dtype).removeprefix('torch.')}") if dtype else Unknown()
+    return _unless(dtype in _CASTS, f"no cast to {str(dtype).removeprefix('torch.')}") if dtype else Undecided()
 
 
 def _bitwise(node: fx.Node) -> Ruling:
     if not all(isinstance(each, fx.Node) and "tensor_meta" in each.meta for each in node.args):
-        return Unknown()
+        return Undecided()
     return _unless(all(value.dtype == torch.bool for value in graphs.values_at(node)), "only booleans")
 
 

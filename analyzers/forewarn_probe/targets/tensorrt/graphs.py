@@ -12,22 +12,22 @@ from torch import fx
 
 
 @dataclass(frozen=True)
-class Refused:
+class RefusedNode:
     reason: str | None = None
 
 
 @dataclass(frozen=True)
-class Unknown:
+class Undecided:
     crash: str | None = None
     """The class of the error that Torch-TensorRT raised."""
 
 
-Ruling = Union[Refused, Unknown, None]
+Ruling = Union[RefusedNode, Undecided, None]
 """None for an op that TensorRT takes."""
 
-BY_ARGUMENTS = Refused("its converter refuses these arguments")
-BY_DYNAMIC_SHAPES = Refused("its converter takes no dynamic shapes")
-BY_COMPLEX_NUMBERS = Refused("its converter takes no complex numbers")
+BY_ARGUMENTS = RefusedNode("its converter refuses these arguments")
+BY_DYNAMIC_SHAPES = RefusedNode("its converter takes no dynamic shapes")
+BY_COMPLEX_NUMBERS = RefusedNode("its converter takes no complex numbers")
 
 
 @dataclass

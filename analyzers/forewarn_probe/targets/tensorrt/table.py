@@ -14,7 +14,7 @@ from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 
 from forewarn_probe.targets.tensorrt import arguments, graphs
-from forewarn_probe.targets.tensorrt.graphs import Judged, Refused, Ruling, Unknown
+from forewarn_probe.targets.tensorrt.graphs import Judged, RefusedNode, Ruling, Undecided
 
 PATH = Path(__file__).with_name("table.json")
 _ONE_FOR_ONE = ("aten.view.default", "aten._unsafe_view.default")
@@ -70,11 +70,11 @@ def _rule(node: fx.Node, settings: dict[str, Any]) -> Ruling:
     table, name = _table(), str(node.target)
     if graphs.is_complex(node):
         # Torch-TensorRT rewrites much of complex arithmetic with real numbers, but no transform.
-        return Refused() if name.startswith("aten._fft_") else Unknown()
+        return RefusedNode() if name.startswith("aten._fft_") else Undecided()
     if name in table["refused"]:
-        return Refused()
+        return RefusedNode()
     if name in table["static"] and arguments.is_dynamic(node) and not settings.get("assume_dynamic_shape_support"):
         return graphs.BY_DYNAMIC_SHAPES
     if name in table["conditional"] or name in table["rewritten"]:
         return arguments.rule(node)
-    return None if name in table["converted"] else Unknown()
+    return None if name in table["converted"] else Undecided()

@@ -13,7 +13,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from forewarn_probe.targets.tensorrt import arguments, graphs, placeholder
-from forewarn_probe.targets.tensorrt.graphs import Judged, Refused, Ruling, Unknown
+from forewarn_probe.targets.tensorrt.graphs import Judged, RefusedNode, Ruling, Undecided
 
 _DECOMPOSITION_SETTINGS = ("enable_experimental_decompositions", "decompose_attention")
 _SETTINGS = (*_DECOMPOSITION_SETTINGS, "assume_dynamic_shape_support", "immutable_weights")
@@ -32,7 +32,7 @@ def loads() -> bool:
 
 def judge(program: ExportedProgram, given: dict[str, Any]) -> Judged:
     dynamo = _dynamo()
-    crashes: dict[object, Unknown] = {}
+    crashes: dict[object, Undecided] = {}
     with placeholder.gpu():
         settings = dynamo.CompilationSettings(**{name: given[name] for name in _SETTINGS if name in given})
         decompositions = dynamo.lowering.get_decompositions(
@@ -46,7 +46,7 @@ def judge(program: ExportedProgram, given: dict[str, Any]) -> Judged:
         except Exception as error:
             # The rewrite of complex numbers gives up on ops that it does not know. The other ops can do without it.
             module = _lowered(program, settings, without="complex_graph_detection")
-            crashes.update((node, Unknown(type(error).__name__)) for node in _ops(module) if graphs.is_complex(node))
+            crashes.update((node, Undecided(type(error).__name__)) for node in _ops(module) if graphs.is_complex(node))
         dynamo.conversion.DYNAMO_CONVERTERS.set_compilation_settings(settings)
         rulings = {node: crashes.get(node) or crashes.get(node.target) or _rule(node) for node in _ops(module)}
     return Judged(module, rulings)
@@ -68,7 +68,7 @@ def _copy(program: ExportedProgram) -> ExportedProgram:
     return clone
 
 
-def _forgiving(op: object, function: Callable[..., Any], crashes: dict[object, Unknown]) -> Callable[..., Any]:
+def _forgiving(op: object, function: Callable[..., Any], crashes: dict[object, Undecided]) -> Callable[..., Any]:
     """An op whose decomposition crashes stays in the graph."""
     if not getattr(function, "__module__", "").startswith("torch_tensorrt"):
         return function
@@ -77,7 +77,7 @@ def _forgiving(op: object, function: Callable[..., Any], crashes: dict[object, U
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            crashes[op] = Unknown(type(error).__name__)
+            crashes[op] = Undecided(type(error).__name__)
             return NotImplemented
 
     return decompose
@@ -134,13 +134,13 @@ def _rule(node: fx.Node) -> Ruling:
         if support.is_node_supported({}, node):
             return None
         if node.target not in converters:
-            return Refused()
+            return RefusedNode()
         if graphs.is_complex(node):
             return graphs.BY_COMPLEX_NUMBERS
         with mock.patch.object(converters.compilation_settings, "assume_dynamic_shape_support", True):
             if support.is_node_supported({}, node):
                 return graphs.BY_DYNAMIC_SHAPES
     except Exception as error:
-        return Unknown(type(error).__name__)
+        return Undecided(type(error).__name__)
     explained = arguments.rule(node)
-    return explained if isinstance(explained, Refused) else graphs.BY_ARGUMENTS
+    return explained if isinstance(explained, RefusedNode) else graphs.BY_ARGUMENTS

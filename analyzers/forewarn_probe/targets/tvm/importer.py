@@ -16,7 +16,7 @@ from torch.export.graph_signature import InputKind
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from forewarn_probe.engine import faults
+from forewarn_probe.diagnosis import faults
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.targets.tvm import graph
 
@@ -26,7 +26,7 @@ _INTERNAL = re.compile(r"\b[TR]\.|\bs\d+\b|null pointer|[{}<>`]|Check failed|arg
 
 
 @dataclass
-class Function:
+class RelaxFunction:
     """One Relax function: the model's `forward`, or a branch of a `torch.cond`."""
 
     module: fx.GraphModule
@@ -35,10 +35,10 @@ class Function:
 
 
 @dataclass
-class Imported:
+class ImportedGraph:
     refused: dict[fx.Node, str | None] = field(default_factory=dict)
     converted: list[fx.Node] = field(default_factory=list)
-    functions: list[Function] = field(default_factory=list)
+    functions: list[RelaxFunction] = field(default_factory=list)
     module: Any = None
     """The Relax module, if it holds no stand-in."""
     doubt: Doubt | None = None
@@ -52,7 +52,7 @@ def converters() -> list[str]:
     return sorted(ExportedProgramImporter().convert_map)
 
 
-def convert(program: ExportedProgram, custom: Collection[str] = ()) -> Imported:
+def convert(program: ExportedProgram, custom: Collection[str] = ()) -> ImportedGraph:
     """`custom` names the ops that the project converts itself."""
     importer = _Importer(program, custom)
     # The importer copies every tensor that it finds here. Left unbound, each stays a parameter of `main`.
@@ -72,7 +72,7 @@ def convert(program: ExportedProgram, custom: Collection[str] = ()) -> Imported:
 class _Importer(ExportedProgramImporter):  # type: ignore[misc]
     def __init__(self, program: ExportedProgram, custom: Collection[str]) -> None:
         super().__init__()
-        self.result = Imported()
+        self.result = ImportedGraph()
         self.is_whole = True
         self._program, self._custom = program, custom
         self._conds: list[fx.Node] = []
@@ -107,7 +107,7 @@ class _Importer(ExportedProgramImporter):  # type: ignore[misc]
                 self._untyped.add(node)
                 self.env[node] = self._opaque(relax.AnyType())
         typed = {node: variables.get(node.name, self.env.get(node)) for node in inputs if node not in self._untyped}
-        self.result.functions.append(Function(module, typed, cond))
+        self.result.functions.append(RelaxFunction(module, typed, cond))
         return super()._translate_fx_graph(module, nodes, variables, *rest)
 
     def _convert(self, node: fx.Node) -> Any:

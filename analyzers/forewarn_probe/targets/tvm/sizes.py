@@ -10,23 +10,24 @@ import tvm
 from torch.export import ExportedProgram
 from tvm import relax
 
-from forewarn_probe.engine import faults, wishes
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine import export_requests
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
 from forewarn_probe.targets import Options
 from forewarn_probe.targets.common import capture, capture_sizes
 from forewarn_probe.targets.tvm import graph
-from forewarn_probe.targets.tvm.importer import Function, Imported, dimensions
+from forewarn_probe.targets.tvm.importer import ImportedGraph, RelaxFunction, dimensions
 
 _NOT_COMPUTED = re.compile(r"PrimExpr (.+?) (?:is not computed|in function \S+ has not been computed)")
 
 
 def unresolved(
-    result: Imported, program: ExportedProgram, example: Example, options: Options
+    result: ImportedGraph, program: ExportedProgram, example: Example, options: Options
 ) -> tuple[list[Refusal], Doubt | None]:
     if not any(graph.sizes_in(node) for function in result.functions for node in function.module.graph.nodes):
         return [], None
-    names = capture_sizes.Names(program, options.given.get("dynamic_shapes"))
+    names = capture_sizes.SymbolNames(program, options.given.get("dynamic_shapes"))
     found: dict[object, Refusal] = {}
     for function in result.functions:
         for size in _not_given(function):
@@ -53,7 +54,7 @@ def not_computed(error: Exception) -> str | None:
     return match[1] if match else None
 
 
-def _not_given(function: Function) -> Iterator[Any]:
+def _not_given(function: RelaxFunction) -> Iterator[Any]:
     """The pass stops at its first fault and needs a whole function, so each input size gets one of its own."""
     pairs = [pair for node, variable in function.inputs.items() for pair in dimensions(node, variable)]
     plain = [ours for _, ours in pairs if tvm.ir.is_prim_var(ours)]
@@ -70,7 +71,9 @@ def _not_given(function: Function) -> Iterator[Any]:
                 yield size
 
 
-def _made_within(text: str, program: ExportedProgram, example: Example, names: capture_sizes.Names) -> Refusal | None:
+def _made_within(
+    text: str, program: ExportedProgram, example: Example, names: capture_sizes.SymbolNames
+) -> Refusal | None:
     """Blames the first op whose result has a size with the symbols in `text`."""
     symbols = set(re.findall(r"\b[su]\d+\b", text))
     for node in graph.calls(program.graph_module):
@@ -81,14 +84,18 @@ def _made_within(text: str, program: ExportedProgram, example: Example, names: c
     return None
 
 
-def _refusal(size: Any, stack: list[Frame], cause: str, function: str, names: capture_sizes.Names) -> Refusal:
+def _refusal(size: Any, stack: list[Frame], cause: str, function: str, names: capture_sizes.SymbolNames) -> Refusal:
     details = {"cause": cause, "size": names.spelt(size), "roots": names.roots(size), "function": function}
     return Refusal(None, stack, None, kind="size", details=details)
 
 
-def _name(function: Function, example: Example) -> str:
+def _name(function: RelaxFunction, example: Example) -> str:
     if function.cond:
         stacks = (capture.stack_of(node) for node in graph.calls(function.module))
         return next((stack[0].function for stack in stacks if stack), "<lambda>")
     model = example.model
-    return model.function.__name__ if isinstance(model, wishes.Function) else f"{type(model).__name__}.forward"
+    return (
+        model.function.__name__
+        if isinstance(model, export_requests.FunctionModule)
+        else f"{type(model).__name__}.forward"
+    )

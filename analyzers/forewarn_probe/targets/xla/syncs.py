@@ -8,7 +8,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from forewarn_probe.places import is_user_file
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.targets.xla import arguments, table
 from forewarn_probe.targets.xla.watch import Call, Step, on_device
 

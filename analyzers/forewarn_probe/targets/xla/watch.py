@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from forewarn_probe.engine.hollow import internals, marks
-from forewarn_probe.engine.hollow.internals import OpOverload, TorchDispatchMode
+from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.operators import Operator, operator_of
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import recorder
+from forewarn_probe.torch_compat import internals
+from forewarn_probe.torch_compat.internals import OpOverload, TorchDispatchMode
 
 
 class Step(NamedTuple):

@@ -1,0 +1,1 @@
+"""One file's check: run the probe, then turn its facts into a report."""

@@ -1,0 +1,102 @@
+"""Carries out a plan, going on past whatever stops a child, and confirming what a guess may have caused."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from forewarn.diagnostics.facts import Facts
+from forewarn.runner.pool import Limits, ProbePool
+from forewarn_probe.protocol import (
+    Doubt,
+    Fault,
+    Gap,
+    Plan,
+    Reached,
+    ScriptEnded,
+    ShapesDone,
+    Span,
+    Stopped,
+    Unchecked,
+    Working,
+)
+
+_MOST_STOPS = 8
+_SECONDS_TO_CONFIRM = 10
+
+
+@dataclass(frozen=True)
+class Executor:
+    pool: ProbePool
+    python: str
+    limits: Limits
+    cancel: threading.Event | None
+    on_stage: Callable[[str], None] = lambda stage: None
+
+    def stages(self, plan: Plan) -> Iterator[Facts]:
+        """The facts at the first fault, when the shapes are done, when the targets are, and after each further run."""
+        plan = replace(plan, seconds=self.limits.seconds)
+        for facts in self._stages(plan):
+            yield facts
+        for launch in plan.launches[1:]:
+            alone = replace(plan, launches=[launch], candidates=[], comments=[], targets=[])
+            own = [site for site in plan.sites if site.config and site.path == plan.path]
+            *_, more = self._stages(replace(alone, sites=own))
+            facts = facts.joined_with(more)
+            yield facts
+
+    def _stages(self, plan: Plan) -> Iterator[Facts]:
+        first, may_confirm = plan, not plan.shape_hints
+        while True:
+            facts, work, stop, following = Facts(skipped=plan.skip), "", None, None
+            is_confirming = plan.real != first.real or plan.uncut != first.uncut
+            with closing(self.pool.run(self.python, plan, self.limits, self.cancel)) as messages:  # type: ignore[type-var]
+                for message in messages:
+                    facts.add(message)
+                    work = message.on if isinstance(message, Working) else work
+                    stop = message if isinstance(message, Stopped) else None
+                    if isinstance(message, Reached):
+                        self.on_stage(message.stage)
+                    if isinstance(message, Fault) and facts.certain_faults == [message] and not plan.skip:
+                        yield replace(facts, early=True)
+                    if isinstance(message, ShapesDone):
+                        following = _confirming(plan, facts) if may_confirm else None
+                        if following or (is_confirming and facts.ran_out_of_time):
+                            break
+                        yield facts
+                else:
+                    if stop is None:
+                        yield facts
+                        return
+            if stop is None or is_confirming:
+                # A fuller run that does not get through is forgotten.
+                plan, may_confirm = following or replace(first, skip=plan.skip), False
+                continue
+            doubt = self._doubt(stop)
+            if not work or work in plan.skip or len(plan.skip) >= _MOST_STOPS:
+                facts.add(Unchecked(None, doubt))
+                if plan.launches and not facts.runs:
+                    gap = Gap(Span(plan.path, 1), doubt)
+                    facts.add(ScriptEnded(plan.launches[0].arguments or [], None, [gap], {}, [], [], []))
+                yield facts
+                return
+            plan = replace(plan, skip={**plan.skip, work: doubt})
+
+    def final(self, plan: Plan) -> Facts:
+        return list(self.stages(plan))[-1]
+
+    def _doubt(self, stop: Stopped) -> Doubt:
+        if stop.cause == "timeout":
+            return Doubt("timeout", f"in {self.limits.seconds:g} s")
+        return Doubt("memory-limit" if stop.cause == "memory" else stop.cause, stop.detail)
+
+
+def _confirming(plan: Plan, facts: Facts) -> Plan | None:
+    """A run with real values or with no loop cut, if one can settle a doubted error in good time."""
+    kinds, shapes = facts.liftable_doubts, facts.shapes
+    if not kinds or shapes is None or (shapes.cut and not shapes.uncut):
+        return None
+    real = plan.real or (shapes.affordable and ("values" in kinds or shapes.cut))
+    if real == plan.real and not (shapes.uncut and "cut" in kinds):
+        return None
+    return replace(plan, real=real, uncut=shapes.uncut, seconds=min(plan.seconds, _SECONDS_TO_CONFIRM))

@@ -1,0 +1,49 @@
+"""Each model of one file, layer by layer."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from forewarn.check.models import ModelCoverage
+from forewarn.check.result import Result, shorten_path, shorten_paths
+from forewarn.check.session import Session
+from forewarn.errors import ForewarnError
+from forewarn.project.files import Files
+from forewarn.project.settings import load_settings, locate_python
+from forewarn.report import Model, Report
+from forewarn_probe.protocol import LayerRow, LayerTable, Span
+
+__all__ = ["LayerRow", "ModelShapes", "Span", "shapes"]
+
+
+@dataclass(frozen=True)
+class ModelShapes:
+    model: Model
+    table: LayerTable | None
+    """None where the model was never called."""
+    guess: str | None
+    """The example's code, where it was inferred."""
+
+
+def shapes(name: str, python: str | None = None) -> tuple[list[ModelShapes], Result]:
+    """Raises ForewarnError if the check cannot start."""
+    if not os.path.isfile(name):
+        raise ForewarnError(f"not a file: {name}")
+    path = Path(os.path.abspath(name))
+    settings = load_settings(path, {"targets": [], "python": python and locate_python(python, Path.cwd())})
+    with Session() as session:
+        *_, (outcome, facts) = session.stages(path, settings, layers=True)
+    run = Result(
+        Report(files=list(map(shorten_paths, outcome.files))),
+        {shorten_path(str(file)): text for file, text in outcome.texts.items()},
+        [],
+    )
+    if not outcome.files[0].models:
+        return [], run
+    files = Files(outcome.texts)
+    coverage = ModelCoverage(files[path], facts, files)
+    listed = [
+        ModelShapes(model, facts.layers.get(entry.key), entry.ran.code if entry.ran else None)
+        for entry, model in zip(coverage.entries, coverage.models, strict=True)
+    ]
+    return listed, run

@@ -1,0 +1,95 @@
+"""A script's runs: how each ended, what it reached, and a note wherever it could not go on."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from forewarn.diagnostics.facts import Facts
+from forewarn.project.files import Files
+from forewarn.project.notebooks import is_notebook
+from forewarn.project.source import Source
+from forewarn.report import Position, Range, Run, Stage, Unreached
+from forewarn.rules import not_checked
+from forewarn.rules.common.spot import Finding
+from forewarn.rules.common.wording import count, one_line, quote
+from forewarn_probe.protocol import Gap, NotRun, ScriptEnded
+
+_MOST_NOTES = 5
+_STAGES = {
+    "forward": "the forward pass",
+    "loss": "the loss",
+    "backward": "backward",
+    "step": "the optimiser's step",
+    "evaluation": "evaluation",
+    "save": "saving",
+}
+_CAUSES = {
+    "false": "{code} is false",
+    "true": "{code} is true",
+    "uncalled": "{code} is never called",
+    "no-turn": "the loop takes no turn",
+    "no-error": "nothing raises this",
+    "other-way": "the code goes another way",
+    "left-out": "the statement around it cannot run here",
+    "left": "the statement before it ends the block",
+}
+
+
+def runs_of(facts: Facts) -> list[Run]:
+    return [_run(ended) for ended in facts.runs]
+
+
+def _run(ended: ScriptEnded) -> Run:
+    reached = cast(list[Stage], list(ended.reached))
+    run = Run(arguments=ended.arguments, status="finished", reached=reached, guesses=ended.guesses)
+    if ended.failed_at:
+        return replace(run, status="failed", line=ended.failed_at.line)
+    if ended.gaps:
+        return replace(run, status="stopped", line=ended.gaps[0].span.line, reason=_reason(ended.gaps[0]))
+    return run
+
+
+def unreached_in(source: Source, facts: Facts) -> list[Unreached]:
+    """What none of the runs has come to."""
+    found = [[Unreached(source.range_of(each.span), _why(each)) for each in ended.not_run] for ended in facts.runs]
+    common = found[0] if found else []
+    for others in found[1:]:
+        common = [
+            replace(each, range=Range(start, end))
+            for each in common
+            for other in others
+            if (start := max(each.range.start, other.range.start)) < (end := min(each.range.end, other.range.end))
+        ]
+    return common
+
+
+def _why(each: NotRun) -> str:
+    return _CAUSES[each.cause].format(code=quote(each.subject))
+
+
+def findings(source: Source, facts: Facts, files: Files) -> Iterator[Finding]:
+    for ended in facts.runs:
+        for number, gap in enumerate(ended.gaps[:_MOST_NOTES], 1):
+            where = source.range_of(gap.span)
+            if where.end.line > where.start.line:
+                where = Range(where.start, Position(where.start.line, len(source.line(where.start.line).rstrip()) + 1))
+            here = "here" if is_notebook(source.path) else f"at line {gap.span.line}"
+            message = f"{'Stopped' if number == 1 else 'Stopped also'} {here}: {_reason(gap)}."
+            if number == 1 and ended.missed and not ended.failed_at:
+                message += f" {_listed([_STAGES[stage] for stage in ended.missed])} not checked."
+            elif number == 1:
+                message += " What depends on that was not checked."
+            if number == _MOST_NOTES < len(ended.gaps):
+                message += f" So it did in {count(len(ended.gaps) - number, 'other places')}."
+            yield not_checked.of_run(message, gap.doubt, Path(gap.span.path), where, files)
+
+
+def _reason(gap: Gap) -> str:
+    reason = not_checked.reason_to_stop(gap.doubt)
+    return f"it raises {one_line(gap.error)}, but {reason}" if gap.error else reason
+
+
+def _listed(names: list[str]) -> str:
+    text = f"{', '.join(names[:-1])} and {names[-1]} were" if len(names) > 1 else f"{names[0]} was"
+    return text[0].upper() + text[1:]

@@ -1,0 +1,114 @@
+"""The stages of one source file's check: shapes, an editor's view of them, targets, then fixes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from forewarn.check import archives
+from forewarn.check.build_report import is_ignored, outcome_of, refusal_of
+from forewarn.check.executor import Executor
+from forewarn.check.shape_hints import Viewer
+from forewarn.diagnostics.facts import Facts
+from forewarn.diagnostics.outcome import Outcome
+from forewarn.discovery.planning import Planner
+from forewarn.fixes.advising import Adviser
+from forewarn.fixes.modernising import try_rewrites
+from forewarn.fixes.review import Review
+from forewarn.fixes.verify import Recheck
+from forewarn.project.files import Files
+from forewarn.project.settings import Settings
+from forewarn.project.source import Source
+from forewarn.project.syntax import syntax_error_in
+from forewarn.report import FileReport
+from forewarn.rules import not_checked
+from forewarn.rules.common.spot import Finding
+from forewarn_probe.protocol import Launch, Plan
+
+Stages = Iterator[tuple[Outcome, Facts]]
+
+
+class SourceCheck:
+    def __init__(
+        self, source: Source, files: Files, settings: Settings, executor: Callable[[], Executor], launch: Launch | None
+    ) -> None:
+        """`executor` is called only once there is something to run."""
+        self._source, self._files, self._settings = source, files, settings
+        self._executor, self._launch = executor, launch
+        self._planner = Planner(source, files, settings, launch)
+
+    def stages(self, layers: bool, shape_hints: bool) -> Stages:
+        source, files, planner = self._source, self._files, self._planner
+        if planner.may_have_work and (doubt := syntax_error_in(source)):
+            yield refusal_of(source.path, doubt, files), Facts()
+            return
+        plan = planner.plan() if planner.may_have_work else None
+        self._without_a_run = self._findings_without_a_run(plan)
+        self._adviser, self._review, facts = Adviser(files), Review(source, files, self._settings.python), Facts()
+        if plan is None and not self._without_a_run and not self._review.found(facts):
+            yield Outcome([FileReport(str(source.path), [], [])], {source.path: source.text}), facts
+            return
+        self._viewer = Viewer(source, files)
+        for facts in self._run(replace(plan, layers=layers), shape_hints) if plan else [Facts()]:
+            yield self._outcome(facts), facts
+        if not layers:
+            yield from self._with_fixes(facts, self._recheck if plan else None)
+
+    def _findings_without_a_run(self, plan: Plan | None) -> list[Finding]:
+        source, files = self._source, self._files
+        found = archives.findings_for_loads(source, files, self._settings, self._executor)
+        found += not_checked.cells_left_out(source, files) if self._planner.may_have_work else []
+        return found + (not_checked.bad_runs(source, files) if plan and not self._launch else [])
+
+    def _run(self, plan: Plan, shape_hints: bool) -> Iterator[Facts]:
+        probed = self._executor().stages(plan)
+        for facts in self._viewer.beside(probed, plan, self._executor()) if shape_hints else probed:
+            yield _pruned(facts, plan)
+
+    def _with_fixes(self, facts: Facts, recheck: Recheck | None) -> Stages:
+        # In a broken model the fix is the more urgent.
+        if not facts.certain_faults and self._viewer.wait():
+            yield self._outcome(facts), facts
+        found = self._review.found(facts).items()
+        shown = [use for use, finding in found if not is_ignored(finding, self._files, self._settings)]
+        if recheck and self._adviser.try_fixes(facts, recheck):
+            yield self._outcome(facts), facts
+        try_rewrites(shown, self._review, facts, recheck)
+        if self._viewer.wait() or self._review.fixes:
+            yield self._outcome(facts), facts
+
+    def _outcome(self, facts: Facts) -> Outcome:
+        outcome = outcome_of(
+            self._source,
+            facts,
+            self._files,
+            self._settings,
+            self._adviser,
+            self._review,
+            self._without_a_run,
+            self._planner.cap,
+        )
+        return replace(outcome, view=self._viewer.view)
+
+    def _recheck(
+        self,
+        edited: Mapping[Path, str],
+        targets: Sequence[str] = (),
+        real: bool = False,
+        has_failed: Callable[[Facts], bool] = lambda facts: False,
+    ) -> Facts | None:
+        files = self._files
+        copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
+        source = copy[self._source.path]
+        plan = None if syntax_error_in(source) else Planner(source, copy, self._settings, self._launch).plan()
+        if plan is None:
+            return None
+        for facts in self._executor().stages(replace(plan, targets=list(targets), real=real)):
+            # A wrong fix can break every block of a model, and going on past each of those takes seconds.
+            if has_failed(_pruned(facts, plan)):
+                return None
+        return facts
+
+
+def _pruned(facts: Facts, plan: Plan) -> Facts:
+    facts.forget_guesses_in({site.path for site in plan.sites} - {plan.path}, plan.path)
+    return facts

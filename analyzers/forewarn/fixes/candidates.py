@@ -1,0 +1,165 @@
+"""All the readings of one fault, likeliest first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import assert_never
+
+from forewarn.fixes import casts, devices, gradients, layout, pairing, sizes, weights
+from forewarn.fixes.proposal import Proposal
+from forewarn.fixes.sizes import Resize
+from forewarn.project.files import Files
+from forewarn.report import Related
+from forewarn.rules.common.spot import Spot
+from forewarn.rules.common.wording import fixed_factor, follows_input
+from forewarn_probe.protocol import (
+    AbsentEntry,
+    AllPairs,
+    BadGradient,
+    BroadcastMismatch,
+    DetachedLoss,
+    DeviceMismatch,
+    DivisionMismatch,
+    DtypeMismatch,
+    Fault,
+    FeatureMismatch,
+    FreedGraph,
+    FrozenLoss,
+    IndexMismatch,
+    JoinMismatch,
+    KernelMismatch,
+    MatmulMismatch,
+    Mismatch,
+    NonScalarLoss,
+    NotWeights,
+    OtherShapeMismatch,
+    OverwrittenTensor,
+    RankMismatch,
+    ReshapeMismatch,
+    Size,
+    StaleWeights,
+    StrideMismatch,
+    TargetMismatch,
+    UnpackMismatch,
+    WeightsMismatch,
+)
+
+_MOST_CAUSES = 4
+
+
+def proposals_for(fault: Fault, files: Files) -> list[Proposal]:
+    found = _by_kind(fault.mismatch, Spot(files, fault.stack, fault.layer)) if fault.mismatch else iter(())
+    if fault.mismatch and fault.example == "inferred":
+        found = _under_guesses(fault.mismatch, found, files)
+    unique: dict[object, Proposal] = {}
+    for proposal in sorted(found, key=lambda each: -each.score):
+        unique.setdefault(tuple(proposal.edits) or proposal.cause, proposal)
+    return list(unique.values())
+
+
+def causes_of(proposals: list[Proposal]) -> list[Related]:
+    places: dict[object, Related] = {}
+    for each in proposals:
+        places.setdefault((each.cause.path, each.cause.range), each.cause)
+    return list(places.values())[:_MOST_CAUSES]
+
+
+def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
+    files, expected, got = spot.files, mismatch.expected, mismatch.got
+    match mismatch:
+        case FeatureMismatch():
+            if expected and got:
+                yield from _features(mismatch, expected, got, spot)
+        case JoinMismatch() | BroadcastMismatch() | MatmulMismatch() | TargetMismatch():
+            if expected and got:
+                yield from sizes.between(expected, got, files, lead=0)
+                if isinstance(mismatch, JoinMismatch | BroadcastMismatch) and (_is_a_side(expected) or _is_a_side(got)):
+                    yield from layout.aligning(mismatch, spot)
+        case RankMismatch():
+            yield from layout.before_layer(mismatch, spot)
+        case StrideMismatch():
+            yield from layout.contiguous(spot)
+        case ReshapeMismatch():
+            yield from layout.reshaping(mismatch, spot)
+            yield from _refitting(mismatch, got, files) if got else ()
+        case DivisionMismatch():
+            yield from sizes.dividing(expected, got, files) if expected and got else ()
+        case KernelMismatch():
+            if expected and got:
+                yield from sizes.propose(Resize(expected, got.value, 1.0, can_be_safe=False), files)
+            yield from layout.input_sizes(got, files) if got else ()
+        case IndexMismatch(index=index):
+            if expected and index is not None and index >= expected.value:
+                yield from sizes.propose(Resize(expected, index + 1, 1.0, can_be_safe=False), files)
+                if mismatch.role and (typed := mismatch.operands[0].typed):
+                    yield Proposal(-1.0, layout.at_span(typed, "the indices are made here", files))
+        case DeviceMismatch():
+            yield from devices.proposals(mismatch, spot)
+        case AbsentEntry() | NotWeights() | WeightsMismatch():
+            yield from weights.proposals(mismatch, spot)
+        case AllPairs():
+            yield from pairing.proposals(mismatch, spot)
+        case OverwrittenTensor() | NonScalarLoss() | DetachedLoss() | FreedGraph():
+            yield from gradients.proposals(mismatch, spot)
+        case DtypeMismatch():
+            yield from casts.casts(mismatch, spot)
+        case OtherShapeMismatch():
+            if got:
+                yield from layout.input_sizes(got, files)
+                resized = sizes.propose(Resize(got, got.value + 1, 0.0), files)
+                yield from (Proposal(-0.5, each.cause) for each in resized)
+        case UnpackMismatch() | FrozenLoss() | StaleWeights() | BadGradient():
+            pass
+        case _:
+            assert_never(mismatch)
+
+
+def _features(mismatch: FeatureMismatch, expected: Size, got: Size, spot: Spot) -> Iterator[Proposal]:
+    laid_out = list(layout.before_layer(mismatch, spot))
+    yield from laid_out
+    yield from sizes.swapped(expected, got, spot.files)
+    # Resizing a layer also passes where the fault is a missing batch dimension, `flatten` or `permute`.
+    rank, kind = len(mismatch.operands[0].shape), expected.layer.kind if expected.layer else ""
+    unbatched = rank == 1 or (mismatch.axis == 0 and kind.startswith("Conv")) or _lacks_batch(got, mismatch)
+    misplaced = unbatched or _is_a_side(got)
+    lead = 2.5 if got.source in ("product", "sum") else 0.5
+    for proposal in sizes.between(expected, got, spot.files, lead):
+        if misplaced and laid_out:
+            yield replace(proposal, score=proposal.score - 2, can_be_safe=False, in_model=False)
+        else:
+            doubtful = misplaced or (bool(laid_out) and proposal.score < sizes.SIMPLIFIES)
+            yield replace(proposal, can_be_safe=False) if doubtful else proposal
+
+
+def _under_guesses(mismatch: Mismatch, proposals: Iterator[Proposal], files: Files) -> Iterator[Proposal]:
+    """A number that comes from a guessed input is nothing to write down."""
+    if not any(size and follows_input(size) for size in (mismatch.expected, mismatch.got)):
+        yield from proposals
+        return
+    if mismatch.expected and mismatch.got and (factor := fixed_factor(mismatch.got)) > 1:
+        sides = sum(map(follows_input, mismatch.got.parts))
+        nearest = factor * round((mismatch.expected.value / factor) ** (1 / sides)) ** sides
+        yield from sizes.propose(Resize(mismatch.expected, nearest, 3.0, can_be_safe=False), files)
+    for each in proposals:
+        yield each if each.score >= sizes.SIMPLIFIES else Proposal(each.score, each.cause)
+
+
+def _is_a_side(size: Size) -> bool:
+    """Whether the number is a map's height or width, which a layer is seldom meant to take as features."""
+    return size.source == "scaled" and any(word in size.parameter for word in ("conv", "pool", "interp"))
+
+
+def _lacks_batch(got: Size, mismatch: FeatureMismatch) -> bool:
+    """After a convolution of one sample, `flatten(1)` leaves the channels where the batch should be."""
+    first = next(iter(mismatch.others), None)
+    return bool(first and mismatch.axis != 0 and first.source == "layer")
+
+
+def _refitting(mismatch: ReshapeMismatch, got: Size, files: Files) -> Iterator[Proposal]:
+    """The layer before a reshape may be the one that is wrong."""
+    wanted = mismatch.shape
+    if -1 not in wanted:
+        yield from sizes.scaled(got, math.prod(wanted), files)
+        return
+    for part in got.parts:
+        yield from sizes.simplified(part, files)

@@ -1,0 +1,62 @@
+"""What the project itself does with a model: which targets it names, and with which options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from forewarn_probe.engine import layers
+from forewarn_probe.protocol import Frame
+from forewarn_probe.runtime import context
+from forewarn_probe.runtime.places import Place, user_frames
+
+Options = dict[str, Any]
+
+
+@dataclass
+class ExportRequest:
+    subject: Any
+    """The module or function that the call was given."""
+    target: str
+    options: Options
+    """The call's keyword arguments."""
+    call: Frame | None
+    example: Any = None
+    """The `Example` that the call itself made, if it has inputs."""
+
+
+made: list[ExportRequest] = context.own([])
+
+
+class FunctionModule(nn.Module):
+    """A plain function as a model, since targets take modules."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def note(subject: Any, target: str, options: Options) -> ExportRequest:
+    frame = next(user_frames(), None)
+    if target == "xla":  # A model is often both moved there and compiled, and no option bears on the verdict.
+        made[:] = [request for request in made if not _are_one(request.subject, subject) or request.target != target]
+    made.append(ExportRequest(subject, target, options, Place.of(frame).frame() if frame else None))
+    return made[-1]
+
+
+def _are_one(first: Any, second: Any) -> bool:
+    """A compiled model shares its attributes with the model inside."""
+    return getattr(first, "__dict__", first) is getattr(second, "__dict__", second)
+
+
+def key_of(subject: Any) -> str | None:
+    if isinstance(subject, nn.Module):
+        return layers.model_key(subject)
+    code = getattr(subject, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else layers.user_classes.get(subject)

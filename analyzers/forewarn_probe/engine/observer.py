@@ -1,0 +1,47 @@
+"""What an observer can be told of a run. The engine knows no observer by name."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn, optim
+
+from forewarn_probe.runtime import context
+
+if TYPE_CHECKING:
+    from forewarn_probe.engine.record import Op, Value
+
+RunModule = Callable[[nn.Module, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Observer:
+    """A subclass overrides what it needs, and costs nothing elsewhere."""
+
+    ops: Collection[str] = ()
+    """The names of the ops that `on_op` is told of."""
+
+    def on_op(self, result: Value, op: Op) -> None:
+        """An op has made a tensor."""
+
+    def around_module(self, run: RunModule, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return run(module, args, kwargs)
+
+    def around_backward(self, run: Callable[[], object], roots: list[Tensor], whole: bool) -> None:
+        """`whole` is false where only a part of the graph is asked for."""
+        run()
+
+    def on_step(self, optimizer: optim.Optimizer) -> None:
+        """An optimiser has taken a step."""
+
+
+attached: list[Observer] = context.own([])
+by_op: dict[str, list[Observer]] = context.own({})
+
+
+def backward(run: Callable[[], object], roots: list[Tensor], whole: bool) -> None:
+    """The observer that was attached first is the innermost."""
+    for each in attached:
+        run = functools.partial(each.around_backward, run, roots, whole)
+    run()

@@ -1,0 +1,1 @@
+"""Tensors that meet on different devices."""

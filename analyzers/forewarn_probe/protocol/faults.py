@@ -1,0 +1,42 @@
+"""What went wrong in the user's code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from forewarn_probe.protocol.doubts import Doubt
+from forewarn_probe.protocol.messages import Message
+from forewarn_probe.protocol.mismatches import Mismatch
+from forewarn_probe.protocol.places import Frame, Layer
+
+
+@dataclass(frozen=True)
+class Fault(Message):
+    """An exception that the user's code let escape."""
+
+    model: str | None
+    error: str
+    message: str
+    stack: list[Frame]
+    """The user's frames, innermost first."""
+    op: str | None = None
+    layer: Layer | None = None
+    mismatch: Mismatch | None = None
+    doubts: list[Doubt] = field(default_factory=list)
+    example: str = "call-site"
+    progress: int = 0
+    """How many ops of the model's call had run."""
+    short_batch: int | None = None
+    """The rows of a loader's short last batch, if the fault came with it."""
+
+
+@dataclass(frozen=True)
+class Hazard(Message):
+    """A fault that does not stop the forward pass: an unmeant broadcast, or what `backward()` would raise."""
+
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Differentiated(Message):
+    """A backward pass ran to its end."""

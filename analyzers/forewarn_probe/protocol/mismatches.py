@@ -1,0 +1,259 @@
+"""What disagreed in a fault: one class for each kind."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from typing import Literal
+
+from forewarn_probe.protocol.messages import Message
+from forewarn_probe.protocol.places import Operand, Size, Span
+
+
+@dataclass(frozen=True)
+class _Mismatch(Message):
+    """Every field has a default, since Python 3.9 has no keyword-only fields."""
+
+    operands: list[Operand] = field(default_factory=list)
+    expected: Size | None = None
+    got: Size | None = None
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class FeatureMismatch(_Mismatch):
+    """A layer's setting against its input."""
+
+    unit: str = "features"
+    others: list[Size] = field(default_factory=list)
+    """Every axis of the input."""
+
+
+@dataclass(frozen=True)
+class RankMismatch(_Mismatch):
+    """A layer's input has too few or too many dimensions."""
+
+    ranks: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class UnpackMismatch(_Mismatch):
+    """A shape is unpacked into the wrong number of names."""
+
+    ranks: list[int] = field(default_factory=list)
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class KernelMismatch(_Mismatch):
+    """The input is smaller than the kernel."""
+
+    kernel: list[int] = field(default_factory=list)
+    map: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class JoinMismatch(_Mismatch):
+    """The operands of `cat` or `stack`."""
+
+    along: int | None = None
+    position: int = 1
+    """Of the operand that differs from the first."""
+
+
+class BroadcastMismatch(_Mismatch):
+    """Two sizes that do not broadcast."""
+
+
+class MatmulMismatch(_Mismatch):
+    """The inner sizes of a product."""
+
+
+@dataclass(frozen=True)
+class TargetMismatch(_Mismatch):
+    """A loss's input against its target."""
+
+    wanted: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReshapeMismatch(_Mismatch):
+    """The elements do not fit the shape."""
+
+    shape: list[int] = field(default_factory=list)
+
+
+class StrideMismatch(_Mismatch):
+    """`view` of a tensor that is not contiguous."""
+
+
+class DivisionMismatch(_Mismatch):
+    """A width against a count of heads or groups."""
+
+
+class OtherShapeMismatch(_Mismatch):
+    """Any other complaint about shapes."""
+
+
+@dataclass(frozen=True)
+class DtypeMismatch(_Mismatch):
+    """The first operand is the one at fault, where `wanted` is known."""
+
+    wanted: str | None = None
+    role: str = "input"
+    input: str | None = None
+    """The guessed input from which it has its dtype."""
+    position: int | None = None
+
+
+@dataclass(frozen=True)
+class IndexMismatch(_Mismatch):
+    """An index or a label against the size in `expected`."""
+
+    index: int | None = None
+    role: Literal["index", "label"] | None = None
+    position: int | None = None
+
+
+@dataclass(frozen=True)
+class DeviceMismatch(_Mismatch):
+    """The operands are the misplaced tensor and one on the GPU."""
+
+    problem: str = ""
+    source: str | None = None
+    """Why the tensor is on the CPU. None where it is on the GPU, and should not be."""
+    origin: Span | None = None
+    made: list[Span] = field(default_factory=list)
+    is_parameter: bool = False
+    in_model: bool = False
+    positions: list[int] = field(default_factory=list)
+    """Of each operand, among the call's `tensors`."""
+    names: list[str | None] = field(default_factory=list)
+    """The variable that holds each operand."""
+    tensors: int = 0
+    on_gpu: list[str] = field(default_factory=list)
+    """The variables in scope that are there."""
+    moved: Span | None = None
+    """Where the model was moved."""
+
+
+@dataclass(frozen=True)
+class AllPairs(_Mismatch):
+    """A column and a row broadcast to a square."""
+
+    column: int = 0
+    """Which operand has the extra `axes`."""
+    axes: list[int] = field(default_factory=list)
+    result: list[int] = field(default_factory=list)
+    built_in: bool = False
+    """Whether the op is one of torch's losses."""
+    made: Span | None = None
+    by_layer: bool = False
+    """Whether the extra axis comes from a layer with one output."""
+    lost: Span | None = None
+    """Where the other operand lost its axis."""
+
+
+@dataclass(frozen=True)
+class AbsentEntry(_Mismatch):
+    """A checkpoint lacks a key."""
+
+    key: str = ""
+    held: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class NotWeights(_Mismatch):
+    """`load_state_dict` is given no dictionary."""
+
+    given: str = ""
+
+
+@dataclass(frozen=True)
+class WeightsMismatch(_Mismatch):
+    """A model against its weights."""
+
+    missing: list[str] = field(default_factory=list)
+    unexpected: list[str] = field(default_factory=list)
+    shapes: list[tuple[str, list[int], list[int]]] = field(default_factory=list)
+    """A key, its saved shape, and the model's."""
+    sizes: list[tuple[Size, int]] = field(default_factory=list)
+    """A setting, and the value that the weights have."""
+    inside: list[str] = field(default_factory=list)
+    """The entries that hold the weights, where a whole checkpoint is given."""
+    renamed: tuple[str, str] | None = None
+    foreign: bool = False
+    """Whether no key fits."""
+    built: Span | None = None
+    layer: Span | None = None
+    """Where the layer of the first missing key is built."""
+
+
+@dataclass(frozen=True)
+class OverwrittenTensor(_Mismatch):
+    """An edit in place spoils what the gradient of the op `by` needs."""
+
+    by: str | None = None
+    at: Span | None = None
+    """Where that op stands, or else the call of `backward()`."""
+    built: Span | None = None
+    """Where the layer that edits is built."""
+
+
+class NonScalarLoss(_Mismatch):
+    """`backward()` of more than one number."""
+
+
+@dataclass(frozen=True)
+class DetachedLoss(_Mismatch):
+    """The op `by` parts the loss from the model."""
+
+    by: str = ""
+    at: Span | None = None
+
+
+class FrozenLoss(_Mismatch):
+    """Nothing behind the loss requires a gradient."""
+
+
+class StaleWeights(_Mismatch):
+    """Weights have changed since the forward pass."""
+
+
+@dataclass(frozen=True)
+class FreedGraph(_Mismatch):
+    """A second pass through one graph."""
+
+    at: Span | None = None
+    """The pass before it."""
+
+
+class BadGradient(_Mismatch):
+    """A custom `Function` returns the wrong gradients."""
+
+
+# `X | Y` needs Python 3.10, and the probe uses these names in annotations alone.
+if sys.version_info >= (3, 10):
+    ShapeMismatch = (
+        FeatureMismatch
+        | RankMismatch
+        | UnpackMismatch
+        | KernelMismatch
+        | JoinMismatch
+        | BroadcastMismatch
+        | MatmulMismatch
+        | TargetMismatch
+        | ReshapeMismatch
+        | StrideMismatch
+        | DivisionMismatch
+        | OtherShapeMismatch
+    )
+    CheckpointMismatch = AbsentEntry | NotWeights | WeightsMismatch
+    BackwardError = (
+        OverwrittenTensor | NonScalarLoss | DetachedLoss | FrozenLoss | StaleWeights | FreedGraph | BadGradient
+    )
+    Mismatch = (
+        ShapeMismatch | DtypeMismatch | IndexMismatch | DeviceMismatch | AllPairs | CheckpointMismatch | BackwardError
+    )
+else:
+    Mismatch = _Mismatch

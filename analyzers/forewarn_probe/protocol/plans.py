@@ -1,0 +1,84 @@
+"""What the probe is asked to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from forewarn_probe.protocol.doubts import Doubt
+from forewarn_probe.protocol.messages import Message
+
+LARGEST_FILE = 5_000_000
+"""Of Python code, for the analyzers and the probe alike."""
+
+
+@dataclass(frozen=True)
+class Comment(Message):
+    """An example in a `# forewarn:` comment. The column counts UTF-8 bytes up to the code."""
+
+    line: int
+    column: int
+    code: str
+
+
+@dataclass(frozen=True)
+class Candidate(Message):
+    """A class that may be a model. The line is that of its first decorator, where it has any."""
+
+    name: str
+    line: int
+
+
+@dataclass(frozen=True)
+class CallSite(Message):
+    """Code that may build or call a model: a function, or with no line the file as a script."""
+
+    path: str
+    line: int | None = None
+    always: bool = True
+    """Whether to run it even when its models have been checked by another example."""
+    config: str | None = None
+    """A Hydra config, as a Python literal: the function's first argument, or with no line a `_target_` to build."""
+
+
+@dataclass(frozen=True)
+class Launch(Message):
+    """How a script is started."""
+
+    arguments: list[str] | None = None
+    """None where nobody has said, so that a required flag is only unknown."""
+    folder: str | None = None
+    """The working folder, where it is known."""
+    as_module: bool = False
+    """Whether it is started as by `python -m`, with the working folder on the path."""
+
+
+@dataclass(frozen=True)
+class Plan(Message):
+    path: str
+    sources: dict[str, str] = field(default_factory=dict)
+    """Text that overrides the disk."""
+    root: str = ""
+    candidates: list[Candidate] = field(default_factory=list)
+    """Outer models first, since their run checks the inner ones."""
+    comments: list[Comment] = field(default_factory=list)
+    sites: list[CallSite] = field(default_factory=list)
+    targets: list[str] | None = None
+    """None leaves the choice to what the project does with each model."""
+    opset: int | None = None
+    provider: str = "cpu"
+    skip: dict[str, Doubt] = field(default_factory=dict)
+    """Work that stopped an earlier child, by its `Working.on`."""
+    real: bool = False
+    """Compute every value, to confirm an error that came after a guess."""
+    layers: bool = False
+    """Record what each layer takes and gives."""
+    shape_hints: bool = False
+    """Record the shape at each expression of the file."""
+    operators: list[str] | None = None
+    """Run nothing, and describe these ops of TorchScript's."""
+    launches: list[Launch] = field(default_factory=list)
+    """The ways in which the file is started. One child runs the first."""
+    seconds: float = 30
+    """The runner's time limit. A program ends itself just before, so that what it has found is kept."""
+    uncut: int = 0
+    """How much work is done before any loop is cut, to confirm an error that came after a cut."""

@@ -1,0 +1,51 @@
+"""How far a script came."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from forewarn_probe.protocol.doubts import Doubt
+from forewarn_probe.protocol.messages import Message
+from forewarn_probe.protocol.places import Span
+
+STAGES = ("forward", "loss", "backward", "step", "evaluation", "save")
+
+
+@dataclass(frozen=True)
+class Reached(Message):
+    """The script has come to one of `STAGES`."""
+
+    stage: str
+
+
+@dataclass(frozen=True)
+class Gap(Message):
+    """A statement of a script that could not run here."""
+
+    span: Span
+    """In the script's own file."""
+    doubt: Doubt
+    error: str | None = None
+    """What it raised, where the doubt is all that keeps that from being a fault."""
+
+
+@dataclass(frozen=True)
+class NotRun(Message):
+    """Statements that a run did not come to. `forewarn/check/runs.py` words the causes."""
+
+    span: Span
+    cause: str
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class ScriptEnded(Message):
+    arguments: list[str]
+    failed_at: Span | None
+    gaps: list[Gap]
+    reached: dict[str, Span | None]
+    """Each stage, and where the user's code first came to it."""
+    missed: list[str]
+    """The stages that its text has, and that it did not reach."""
+    guesses: list[str]
+    not_run: list[NotRun]

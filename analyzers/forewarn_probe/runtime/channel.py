@@ -1,0 +1,68 @@
+"""The child's way of telling the runner what it finds, and what it is working on."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from forewarn_probe.protocol import Doubt, Message, Working
+from forewarn_probe.runtime import context
+from forewarn_probe.runtime.doubts import Unavailable
+
+_listeners: list[Callable[[Message], None]] = context.own([])
+_skip: dict[str, Doubt] = context.own({})
+_work = [""]
+turned_at = 0.0
+"""When the time limit last started again."""
+context.own_variables(globals(), "_work", "turned_at")
+
+
+def connect(listener: Callable[[Message], None], skip: Mapping[str, Doubt]) -> None:
+    _listeners.append(listener)
+    _skip.update(skip)
+
+
+def emit(message: Message) -> None:
+    _listeners[-1](message)
+
+
+@contextmanager
+def held() -> Iterator[list[Message]]:
+    """Keep back the facts of a trial, which may be thrown away. The time limit runs on meanwhile."""
+    messages: list[Message] = []
+    _listeners.append(messages.append)
+    try:
+        yield messages
+    finally:
+        _listeners.pop()
+
+
+def skipped(work: str) -> Doubt | None:
+    return _skip.get(work)
+
+
+def _announce(work: str) -> None:
+    global turned_at
+    turned_at = time.monotonic()
+    emit(Working(work))
+
+
+def turn_to(work: str) -> None:
+    """Name what would be to blame if the child stopped now, until the enclosing `working` ends."""
+    if work in _skip:
+        raise Unavailable(_skip[work])
+    if work != _work[-1]:
+        _work[-1] = work
+        _announce(work)
+
+
+@contextmanager
+def working(work: str) -> Iterator[None]:
+    _work.append(_work[-1])
+    try:
+        turn_to(work)
+        yield
+    finally:
+        if _work.pop() != _work[-1]:
+            _announce(_work[-1])

@@ -1,0 +1,1 @@
+"""Every private torch API that is used outside `targets/`."""
