@@ -1,6 +1,7 @@
 """Prints each measure beside its baseline, from one run: `python benchmarks/run.py [MEASURE...] [MODEL...]`."""
 
 import asyncio
+import contextlib
 import statistics
 import sys
 import tempfile
@@ -53,14 +54,27 @@ async def saves(folder: Path) -> None:
 
 async def scripts(folder: Path) -> None:
     """Warm whole run of an MNIST script, to a fault on its last line: times as fast as `import torch`."""
-    text = Path(__file__).with_name("scripts").joinpath("mnist.py").read_text()
+    ours = await whole_run(folder, "mnist.py")
+    importing = statistics.median(seconds(sys.executable, "-c", "import torch") for _ in range(5))
+    compare("mnist", ours, importing=importing)
+
+
+async def trainer(folder: Path) -> None:
+    """The same of a `Trainer` script: times as fast as the real one comes to its second step."""
+    ours = await whole_run(folder, "bert.py")
+    with contextlib.chdir(folder):
+        real = statistics.median(seconds(sys.executable, "train.py", "stop", says="second step") for _ in range(3))
+    compare("bert", ours, script=real)
+
+
+async def whole_run(folder: Path, name: str) -> float:
+    text = Path(__file__).with_name("scripts").joinpath(name).read_text()
     times = []
     async with editing(written(folder / "train.py", text), targets=[]) as editor:
         for turn in range(7):
             times.append(await editor.save(f"{text}torch.misspelt_{turn}()\n", f"misspelt_{turn}"))
-            await editor.rest(WARMING_SECONDS if turn == 0 else 1)
-    importing = statistics.median(seconds(sys.executable, "-c", "import torch") for _ in range(5))
-    compare("mnist", statistics.median(times[2:]), importing=importing)
+            await editor.rest(2 * WARMING_SECONDS if turn == 0 else 1)
+    return statistics.median(times[2:])
 
 
 async def onnx(folder: Path) -> None:
@@ -170,7 +184,7 @@ async def endurance(folder: Path) -> None:
                 )
 
 
-MEASURES = [saves, scripts, onnx, cold, memory, many, requests, scale, plain, endurance]
+MEASURES = [saves, scripts, trainer, onnx, cold, memory, many, requests, scale, plain, endurance]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {each.__name__ for each in MEASURES} - {each.name for each in ALL}:

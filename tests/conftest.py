@@ -6,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite("expectations")
 
 from expectations import Project  # noqa: E402
-from forewarn.check.session import Session  # noqa: E402
+from forewarn.checker.session import Session  # noqa: E402
 
 # With torch and the backends loaded, each full collection takes a second.
 gc.set_threshold(50_000)

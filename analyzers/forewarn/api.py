@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from forewarn.check.result import Result, result_of, shorten_path, shorten_paths
-from forewarn.check.session import Session
+from forewarn.checker.result import Result, result_of, shorten_path, shorten_paths
+from forewarn.checker.session import Session
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.errors import ForewarnError
 from forewarn.fixes.apply import Autofix

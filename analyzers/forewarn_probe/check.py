@@ -20,7 +20,7 @@ from forewarn_probe.engine import calls, cuda, hollow, layers, missing
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.inputs import comments, declared
+from forewarn_probe.inputs import absent_data, comments, declared
 from forewarn_probe.inputs import models as inference
 from forewarn_probe.observers.backward import BackwardPasses
 from forewarn_probe.observers.broadcasts import Broadcasts
@@ -28,7 +28,7 @@ from forewarn_probe.observers.devices import watching
 from forewarn_probe.observers.layer_table import LayerTables
 from forewarn_probe.observers.shape_hints import summary
 from forewarn_probe.observers.shape_hints.watching import ShapeWatcher, WatchedCall
-from forewarn_probe.programs import compiling, configs, gaps, modules, scripts
+from forewarn_probe.programs import compiling, gaps, modules, scripts
 from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import (
     Candidate,
@@ -43,7 +43,7 @@ from forewarn_probe.protocol import (
     ShapesDone,
     Unchecked,
 )
-from forewarn_probe.runtime import channel, context, doubts, search_path
+from forewarn_probe.runtime import channel, context, doubts, patches, search_path
 from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.runtime.places import is_user_file, sources
 from forewarn_probe.targets import selection
@@ -96,6 +96,7 @@ class Check:
         channel.connect(listen, plan.skip)
         _prepare_process(plan)
         self.watcher = ShapeWatcher(plan.path) if plan.shape_hints else None
+        patches.put_for_this_check(missing, supplier=absent_data.Batches())
         tables = LayerTables() if plan.layers else None
         observers.attach(BackwardPasses(), Broadcasts(), *filter(None, [tables, self.watcher]))
 
@@ -138,8 +139,8 @@ class Check:
             if not site.always and self.is_settled():
                 continue
             self.enter(site.path)
-            if site.line is None and site.config:
-                scripts.build(site.config)
+            if site.target:
+                scripts.build(site, site.target)
                 continue
             if site.path not in opened:
                 opened[site.path] = None
@@ -184,7 +185,6 @@ def get_ready() -> None:
     gc.set_threshold(20_000)
     search_path.note_libraries()
     modules.install()
-    configs.install()
     doubts.outside_trials, missing.on_use = gaps.note_doubt, gaps.on_use
     cuda.install(is_user_file)
     calls.install()

@@ -122,7 +122,7 @@ def test_the_installed_command_knows_its_version() -> None:
 def test_check_loads_neither_torch_nor_the_protocol() -> None:
     program = "import sys, forewarn_server.cli.main as cli; cli.main(['check', '.']); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "forewarn.check.session" in loaded
+    assert "forewarn.checker.session" in loaded
     assert not loaded & {"torch", "pygls", "lsprotocol"}
 
 

@@ -31,7 +31,7 @@ MESSAGE = "`net[1]` (`Linear`, cell 3, line 4) expects 12 features but gets 16 (
 def command(tmp_path, monkeypatch, capsys, warm_session):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    for module in ("api", "shapes"):
+    for module in ("api", "checker.layer_table"):
         monkeypatch.setattr(f"forewarn.{module}.Session", lambda *_: nullcontext(warm_session))
     Path("pyproject.toml").write_text("[tool.forewarn]\ntargets = []\nexclude = ['old/']")
     cells = [{"cell_type": kind, "source": source.splitlines(keepends=True)} for kind, source in CELLS]

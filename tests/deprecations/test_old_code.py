@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from expectations import statuses
-from forewarn.check import session
+from forewarn.checker.stages import SourceCheck
 from forewarn.fixes import editing, review
 
 
@@ -40,7 +40,8 @@ def test_names_are_followed_through_imports_and_aliases(project):
 
 
 def test_what_only_looks_old_is_left_alone(project):
-    project.check("""
+    project.check(
+        """
         from torch import eig, fft
         from scipy.linalg import solve
 
@@ -52,7 +53,9 @@ def test_what_only_looks_old_is_left_alone(project):
 
         def shadow(torch):
             return torch.symeig(1), [eig(1) for eig in torch]
-    """)
+    """,
+        runs=False,
+    )
 
 
 def test_a_method_is_found_on_what_is_known_to_be_a_tensor(project):
@@ -69,7 +72,7 @@ def test_a_method_is_found_on_what_is_known_to_be_a_tensor(project):
 
 
 def test_a_name_that_is_rebound_many_times_is_followed_once(project):
-    project.check("def f(x):\n" + "    x = x.data\n" * 40 + "    return x.symeig()\n")
+    project.check("def f(x):\n" + "    x = x.data\n" * 40 + "    return x.symeig()\n", runs=False)
 
 
 def test_code_for_another_torch_is_no_fault(project):
@@ -99,12 +102,15 @@ def test_code_for_another_torch_is_no_fault(project):
 
 
 def test_a_name_that_the_code_puts_back_is_no_fault(project):
-    project.check("""
+    project.check(
+        """
         torch.symeig = lambda a: torch.linalg.eigh(a)
 
         def spread(a):
             return torch.symeig(a)
-    """)
+    """,
+        runs=False,
+    )
 
 
 def test_a_call_that_is_written_and_met_is_one_finding_with_a_safe_fix(project):
@@ -205,8 +211,8 @@ def test_a_removed_module_is_not_called_a_missing_package(project):
 
 
 def test_fifty_fixes_take_one_check(project, monkeypatch):
-    checks, recheck = [], session._recheck
-    monkeypatch.setattr(session, "_recheck", lambda *args: checks.append(args) or recheck(*args))
+    checks, recheck = [], SourceCheck._recheck
+    monkeypatch.setattr(SourceCheck, "_recheck", lambda *args: checks.append(args) or recheck(*args))
     steps = "        x = x + torch.linspace(0, 1)\n" * 50
     project.write("model.py", f"class Net(nn.Module):\n    def forward(self, x):\n{steps}Net()(torch.ones(100))\n")
     assert len(editing.safe_fixes(project.outcome().files[0].diagnostics)) == 50
@@ -224,7 +230,7 @@ def test_a_fix_imports_torch_where_the_file_does_not(project):
 
 def test_findings_can_be_ignored(project):
     text = "def f(a):\n    return torch.qr(a), torch.eig(a)  # forewarn: ignore[removed-api]\n"
-    project.check(text, ignore=["deprecated-api"])
+    project.check(text, runs=False, ignore=["deprecated-api"])
 
 
 @pytest.mark.parametrize(("version", "code"), [((2, 4), "deprecated-api"), ((2, 7), "removed-api")])

@@ -47,6 +47,7 @@ ARGUMENTS = {
     "optimizer": "ConstantLR LinearLR PolynomialLR ReduceLROnPlateau",
     "optimizer, 1": "StepLR ExponentialLR CosineAnnealingLR CosineAnnealingWarmRestarts",
     "optimizer, float": "LambdaLR MultiplicativeLR",
+    "optimizer, [torch.optim.lr_scheduler.StepLR(optimizer, 1)], []": "SequentialLR",
     "optimizer, [1]": "MultiStepLR",
     "optimizer, 1, 5": "CyclicLR OneCycleLR",
 }
@@ -74,6 +75,8 @@ def test_an_entry_is_true_of_the_installed_torch(change):
     assert use.change is change
     if not change.applies_to(VERSION):
         assert pkgutil.resolve_name(change.name)
+    elif change.name.startswith("torch.jit.") and not change.is_removed_in(VERSION):
+        assert "is deprecated" in inspect.getsource(pkgutil.resolve_name(change.name))
     elif not change.is_removed_in(VERSION):
         said = run(text) + (inspect.getdoc(pkgutil.resolve_name(change.name)) or "")
         assert "deprecated" in said.lower() or "no effect" in said

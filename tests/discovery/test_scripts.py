@@ -213,7 +213,7 @@ def test_a_comment_comes_first_and_sees_the_whole_file(project):
 
 
 def test_a_comment_in_a_string_is_no_example(project):
-    project.check('text = """\n# forewarn: torch.rand(2).view(3)\n"""')
+    project.check('text = """\n# forewarn: torch.rand(2).view(3)\n"""', runs=False)
 
 
 def test_an_error_after_an_undecided_branch_is_not_reported(project):

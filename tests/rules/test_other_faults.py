@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from expectations import Project, statuses
-from forewarn.check.session import Session
+from forewarn.checker.session import Session
 
 LARGE = json.loads((Path(__file__).parents[1] / "engine" / "large.json").read_text())
 

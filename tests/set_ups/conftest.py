@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from expectations import Project
-from forewarn.check.session import Session
+from forewarn.checker.session import Session
 from forewarn.runner.pool import ProbePool
 
 TOOLS = Path(__file__).parents[2] / ".tools"

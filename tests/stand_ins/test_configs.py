@@ -20,3 +20,28 @@ def test_an_unsaved_config_overrides_the_disk(project, reader):
     outcome = project.outcome(buffers={path: text.format(5)}, targets=[])
     assert [each.code for report in merge(outcome.files) for each in report.diagnostics] == ["shape-mismatch"]
     assert path in outcome.texts
+
+
+def test_hydra_composes_overrides_in_files_on_the_command_line_and_in_instantiate(project):
+    project.write("conf/config.yaml", "defaults: [{model: narrow}, {experiment: wide}, _self_]")
+    project.write("conf/experiment/wide.yaml", "# @package _global_\ndefaults: [{override /model: wide}]")
+    project.write(
+        "conf/model/narrow.yaml",
+        "_target_: builtins.dict\nfc: {_target_: torch.nn.Linear, in_features: 2, out_features: 1}",
+    )
+    project.write(
+        "conf/model/wide.yaml",
+        "_target_: builtins.dict\nfc: {_target_: torch.nn.Linear, in_features: 8, out_features: 1}",
+    )
+    script = """
+        import hydra
+        @hydra.main("conf", "config", version_base=None)
+        def main(config):
+            parts = hydra.utils.instantiate(config.model, fc={"out_features": 3})
+            parts["fc"](torch.ones(8)).view(3)
+        if __name__ == "__main__":
+            main()
+    """
+    assert project.check(script, targets=[]).runs[0].status == "finished"
+    project.write("model.py", script + "    # forewarn: run -- model=narrow")
+    assert [each.code for each in project.outcome(targets=[]).files[0].diagnostics] == ["shape-mismatch"]

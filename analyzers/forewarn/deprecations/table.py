@@ -62,7 +62,7 @@ _INITIALISERS = """uniform normal constant eye dirac xavier_uniform xavier_norma
     orthogonal sparse"""
 _TRANSFORMS = "vmap grad grad_and_value vjp jvp jacrev jacfwd hessian functionalize"
 _SCHEDULERS = """LambdaLR MultiplicativeLR StepLR MultiStepLR ConstantLR LinearLR ExponentialLR PolynomialLR CyclicLR
-    CosineAnnealingLR CosineAnnealingWarmRestarts OneCycleLR ReduceLROnPlateau"""
+    CosineAnnealingLR CosineAnnealingWarmRestarts OneCycleLR ReduceLROnPlateau SequentialLR"""
 _LOSS_LAYERS = """L1Loss MSELoss NLLLoss CrossEntropyLoss BCELoss BCEWithLogitsLoss KLDivLoss SmoothL1Loss
     PoissonNLLLoss HingeEmbeddingLoss MultiLabelMarginLoss SoftMarginLoss MultiLabelSoftMarginLoss CosineEmbeddingLoss
     MarginRankingLoss MultiMarginLoss TripletMarginLoss"""
@@ -106,7 +106,11 @@ CHANGES = (
     _gone("torch.utils.serialization.load_lua", (1, 0), "a `state_dict`, converted once with torch 0.4"),
     _gone("torch.tensor.Tensor", (1, 9), "torch.Tensor"),
     _gone("torch.autograd.gradcheck.zero_gradients", (1, 9), "`x.grad = None`"),
-    *(_gone(f"torch.jit.{each}", (2, 16), successor) for successor, names in _JIT.items() for each in names.split()),
+    *(
+        Change(f"torch.jit.{each}", successor, (2, 16), (2, 13))
+        for successor, names in _JIT.items()
+        for each in names.split()
+    ),
     _gone("torch.onnx.symbolic_registry", (1, 13), "torch.onnx.register_custom_op_symbolic"),
     *(
         Change(
@@ -132,8 +136,8 @@ CHANGES = (
         for name in _LOSSES
     ),
     Change("torch.autograd.Variable", "`with torch.no_grad():`", None, (0, 4), "with", ("volatile",)),
-    _old("torch.qr", (1, 9), "torch.linalg.qr", algebra.qr, True),
-    _old("torch.cholesky", (1, 9), "torch.linalg.cholesky", algebra.cholesky, True),
+    Change("torch.qr", "torch.linalg.qr", (2, 14), (1, 9), "call", method=True, rewrite=algebra.qr),
+    Change("torch.cholesky", "torch.linalg.cholesky", (2, 14), (1, 9), "call", method=True, rewrite=algebra.cholesky),
     _old("torch.svd", (1, 8), "torch.linalg.svd", algebra.svd, True),
     _old("torch.lu", (1, 13), "torch.linalg.lu_factor", algebra.lu, True),
     _old("torch.lu_solve", (1, 13), "torch.linalg.lu_solve", algebra.lu_solve, True),

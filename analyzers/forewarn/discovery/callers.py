@@ -72,7 +72,7 @@ class Callers:
         lines = [each.node.lineno for each in functions]
         always = self._names_target(path)
         sites = [CallSite(str(path), None, always)] if digest.script & leads else []
-        sites += [CallSite(str(path), line, always, hydra.config_for(self.index, path, line)) for line in lines]
+        sites += [CallSite(str(path), line, always) for line in lines]
         if len(sites) > _MOST_SITES_A_FILE:
             self.cap = self.cap or f"{_MOST_SITES_A_FILE} of those in `{path.name}`"
         return sites[:_MOST_SITES_A_FILE]

@@ -1,4 +1,4 @@
-"""`# forewarn:` comments: examples, runs, and findings to ignore."""
+"""`# forewarn:` comments: examples, runs, batches, and findings to ignore."""
 
 import re
 import shlex
@@ -15,7 +15,17 @@ _IGNORE = re.compile(r"ignore(?:\[([^\]]*)\]|\s|$)")
 
 
 def examples_in(source: Source) -> list[Comment]:
-    return [each for each in _directives(source) if not (_IGNORE.match(each.code) or _RUN.match(each.code))]
+    return [
+        each
+        for each in _directives(source)
+        if not (_IGNORE.match(each.code) or _RUN.match(each.code) or _is_a_batch(each, source))
+    ]
+
+
+def _is_a_batch(comment: Comment, source: Source) -> bool:
+    """The probe reads it. Anywhere but on a loop's header, it is a call of the user's own `batch`."""
+    code = source.line(comment.line).partition("#")[0]
+    return bool(re.match(r"batch\s", comment.code) and code.rstrip().endswith(":"))
 
 
 def runs_in(source: Source) -> list[tuple[Comment, Launch | str]]:

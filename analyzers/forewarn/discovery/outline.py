@@ -47,6 +47,8 @@ class Outline:
     loops: bool = False
     acts_on: set[str] = field(default_factory=set)
     """The identifiers in the top-level statements that are calls."""
+    assigned: list[tuple[frozenset[str], frozenset[str]]] = field(default_factory=list)
+    """The identifiers on the left and on the right of each top-level assignment."""
 
     def qualify(self, name: str) -> str:
         head, dot, rest = name.partition(".")
@@ -66,6 +68,9 @@ def outline_of(source: Source) -> Outline:
             outline.runs_code |= "(" in source.code(statement)
             if isinstance(statement, cst.Expr) and isinstance(statement.value, cst.Call):
                 outline.acts_on |= words_in(source.code(statement))
+            elif isinstance(statement, cst.Assign):
+                left = "".join(map(source.tree.code_for_node, statement.targets))
+                outline.assigned.append((words_in(left), words_in(source.code(statement.value))))
     outline.loops = any(
         isinstance(each, cst.For | cst.While) and "(" in source.code(each.body) for each in source.tree.body
     )

@@ -1,9 +1,8 @@
 """Makes the plan for one file."""
 
 import re
-from dataclasses import replace
 
-from forewarn.discovery import comments, hydra, models, sites
+from forewarn.discovery import comments, models, sites
 from forewarn.discovery.callers import Callers
 from forewarn.discovery.imported import Imported
 from forewarn.discovery.outline import Outline, outline_of
@@ -14,7 +13,7 @@ from forewarn.project.source import Source
 from forewarn_probe.protocol import CallSite, Candidate, Launch, Plan
 
 # torch, and the libraries that a script may train through without importing it.
-_TORCH = re.compile(r"^(torch|pytorch_|lightning|transformers|accelerate|timm|diffusers)")
+_TORCH = re.compile(r"^(torch|pytorch_|lightning|transformers|accelerate|timm|diffusers|peft|trl|hydra)")
 
 
 class Planner:
@@ -32,7 +31,7 @@ class Planner:
     @property
     def may_have_work(self) -> bool:
         """A glance that spares most files libcst's parser."""
-        signs = ("torch", "forward", "forewarn:", "nn.", "lightning", "transformers")
+        signs = ("torch", "forward", "forewarn:", "nn.", "lightning", "transformers", "diffusers", "trl", "hydra")
         if is_data(self._source.text):
             return False
         return bool(self._imported or self._launch) or any(sign in self._source.text for sign in signs)
@@ -78,8 +77,5 @@ class Planner:
         if not (names or leads or "forewarn:" in self._source.text):
             return []
         own = sites.sites_in(self._source, outline, names, always=True)
-        found = [
-            replace(site, config=hydra.config_for(self._index, self._source.path, site.line)) if site.line else site
-            for site in dict.fromkeys([*own, *sites.sites_in(self._source, outline, leads, always=True)])
-        ]
-        return [site for site in found if site.always or site.config or site in own]
+        found = dict.fromkeys([*own, *sites.sites_in(self._source, outline, leads, always=True)])
+        return [site for site in found if site.always or site in own]

@@ -38,6 +38,8 @@ def _is_entry_point(function: Definition, source: Source) -> bool:
 def is_script(source: Source, outline: Outline, leads: Iterable[str]) -> bool:
     """Whether the file is meant to be run. One that only imports, defines and assigns is one if it runs a model."""
     leads = {*leads, *(function.name for function in leading_to(leads, outline.functions))}
+    for names, sources in outline.assigned:
+        leads |= names if sources & leads else set()
     return is_notebook(source.path) or bool(_MAIN.search(source.text) or outline.loops or outline.acts_on & leads)
 
 

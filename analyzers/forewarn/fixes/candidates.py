@@ -41,7 +41,9 @@ from forewarn_probe.protocol import (
     StrideMismatch,
     TargetMismatch,
     UnpackMismatch,
+    UnsafeGlobal,
     WeightsMismatch,
+    WrongFormat,
 )
 
 _MOST_CAUSES = 4
@@ -95,7 +97,7 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
                     yield Proposal(-1.0, layout.at_span(typed, "the indices are made here", files))
         case DeviceMismatch():
             yield from devices.proposals(mismatch, spot)
-        case AbsentEntry() | NotWeights() | WeightsMismatch():
+        case AbsentEntry() | NotWeights() | UnsafeGlobal() | WeightsMismatch():
             yield from weights.proposals(mismatch, spot)
         case AllPairs():
             yield from pairing.proposals(mismatch, spot)
@@ -108,7 +110,7 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
                 yield from layout.input_sizes(got, files)
                 resized = sizes.propose(Resize(got, got.value + 1, 0.0), files)
                 yield from (Proposal(-0.5, each.cause) for each in resized)
-        case UnpackMismatch() | FrozenLoss() | StaleWeights() | BadGradient():
+        case UnpackMismatch() | WrongFormat() | FrozenLoss() | StaleWeights() | BadGradient():
             pass
         case _:
             assert_never(mismatch)

@@ -15,7 +15,7 @@ from forewarn.provenance.arguments import argument
 from forewarn.report import Fix
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, NotWeights, Size, WeightsMismatch
+from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, NotWeights, Size, UnsafeGlobal, WeightsMismatch
 
 _WRAPPERS = {"", "module", "_orig_mod"}
 _MOST_READINGS = 3
@@ -24,6 +24,8 @@ _MOST_READINGS = 3
 def proposals(mismatch: CheckpointMismatch, spot: Spot) -> Iterator[Proposal]:
     if isinstance(mismatch, AbsentEntry) and isinstance(spot.node, cst.Subscript):
         yield from _other_entry(mismatch.key, mismatch.held, spot.node, spot)
+    if isinstance(mismatch, UnsafeGlobal) and isinstance(spot.node, cst.Call) and spot.callee == "torch.load":
+        yield _with_objects(spot.node, spot)
     call = spot.node if isinstance(spot.node, cst.Call) and (spot.callee or "").endswith("load_state_dict") else None
     weights = argument(call, "state_dict", 0) if call else None
     if weights and isinstance(mismatch, NotWeights):
@@ -41,6 +43,15 @@ def proposals(mismatch: CheckpointMismatch, spot: Spot) -> Iterator[Proposal]:
 
 def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def _with_objects(call: cst.Call, spot: Spot) -> Proposal:
+    """Never safe: the file can then run any code."""
+    source, last = spot.source, call.args[-1].value
+    given = argument(call, "weights_only", len(call.args))
+    edit = replacing(source, given or last, "False" if given else f"{source.code(last)}, weights_only=False")
+    here = cause(source.path, source.ranges[given or call], "only weights and plain values are allowed here")
+    return Proposal(1.0, here, "Pass `weights_only=False`, if you trust the file", [edit])
 
 
 def _its_weights(kind: str, given: cst.BaseExpression, spot: Spot) -> Proposal:

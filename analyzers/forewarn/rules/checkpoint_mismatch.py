@@ -33,7 +33,7 @@ import libcst as cst
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import count, quote
-from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, Fault, NotWeights
+from forewarn_probe.protocol import AbsentEntry, CheckpointMismatch, Fault, NotWeights, UnsafeGlobal, WrongFormat
 
 CODE = "checkpoint-mismatch"
 _WRAPPERS = {"module.": "`DataParallel` or DDP", "_orig_mod.": "`torch.compile`"}
@@ -44,6 +44,8 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
     if not isinstance(fault.mismatch, CheckpointMismatch):
         return None
     message, hint = _words(fault.mismatch, _model(spot))
+    if not fault.error:
+        return spot.finding(CODE, f"`strict=False` loads nothing: {message}", "warning", hint=hint)
     return spot.finding(CODE, message, hint=hint)
 
 
@@ -61,6 +63,13 @@ def _words(mismatch: CheckpointMismatch, model: str) -> tuple[str, str]:
     if isinstance(mismatch, NotWeights):
         message = f"{model} needs a dictionary of weights but gets a {quote(mismatch.given)}"
         return message, "Pass a model's `state_dict()`, or what `torch.load` gives."
+    if isinstance(mismatch, UnsafeGlobal):
+        message = f"the checkpoint needs {quote(mismatch.name)}, which `torch.load` refuses with `weights_only=True`"
+        return message, "That is the default since torch 2.6. Save plain values, or if you trust the file turn it off."
+    if isinstance(mismatch, WrongFormat):
+        if mismatch.is_safetensors:
+            return "`torch.load` cannot read this file, which is in safetensors' format", "Read it with `load_file`."
+        return "safetensors cannot read this file, which `torch.save` has written", "Read it with `torch.load`."
     if inside := mismatch.inside:
         message = f"{model} gets a whole checkpoint, whose weights are under {quote(inside[0])}"
         return message, "Pass that entry alone."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from torch import nn
 
@@ -19,6 +19,8 @@ from forewarn_probe.runtime.places import Place, user_frames
 _NO_ATTRIBUTE = re.compile(r"'([\w.]+)'(?: object)? has no attribute '(\w+)'")
 _NO_NAME = re.compile(r"name '(\w+)' is not defined")
 _SIGNATURE = re.compile(r"\(\) (missing \d+ required|takes |got an unexpected|got multiple)|invalid keyword argument")
+_OF_A_TYPE = re.compile(r"is not JSON serializable|axis -?\d+ is out of bounds for array of dimension [2-9]")
+_MARK = "_forewarn_doubts"
 _OF_A_PLACEHOLDER = re.compile(r"None|negative|by zero|greater than zero|positive|invalid combination")
 _NUMBERS = ("int", "float", "bool", "str", "list", "tuple", "dict")
 _GUESSED_TESTS = ("branch", "flag", "fault")
@@ -56,10 +58,16 @@ def of_construction(module: nn.Module, mismatch: Mismatch | None = None) -> list
     return _relevant([doubt for doubt in found if doubt.kind not in ABSENCES], mismatch)
 
 
+def attach(error: BaseException, found: Iterable[Doubt]) -> None:
+    """Doubts that reach the error by a way that the text does not show."""
+    vars(error).setdefault(_MARK, []).extend(found)
+
+
 def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None) -> list[Doubt]:
     """The doubts about any error."""
-    if mismatch is not None or not (trace.current and stack):
-        return at(stack, mismatch)
+    attached = vars(error).get(_MARK, [])
+    if mismatch is not None or not ((trace.current or attached) and stack):
+        return at(stack, mismatch) + _relevant(attached, mismatch)
     text, search = str(error), _search(stack)
     member = _NO_ATTRIBUTE.search(text) if isinstance(error, AttributeError) else None
     name = _NO_NAME.search(text) if isinstance(error, NameError) else None
@@ -67,7 +75,7 @@ def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None
     unknown = member[2] if member else name[1] if name else None
     is_misspelt = unknown is not None and owner != "NoneType" and not is_set_by_code(unknown)
     is_misspelt &= not (name and any((GLOBAL, unknown) in index.writes for index in indexes()))
-    if is_misspelt or (isinstance(error, TypeError) and _SIGNATURE.search(text)):
+    if is_misspelt or (isinstance(error, TypeError) and _SIGNATURE.search(text)) or _OF_A_TYPE.search(text):
         # What was left out may have given an object more attributes, or another type, but not if it is a tensor.
         if owner not in ("Tensor", "Parameter") and not name:
             search.of_value(only_type=True)
@@ -84,7 +92,7 @@ def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None
     # A statement that was left out has effects that no name shows: gradients, files, the state of a library.
     unseen = trace.current.skipped[-1:] if not calls.trail(error) or "NoneType" in text else []
     unseen = [each if each.kind == "fault" else Doubt("left-out", "", each.span) for each in unseen]
-    return list(dict.fromkeys([*doubts.current(), *found, *unseen]))
+    return list(dict.fromkeys([*doubts.current(), *attached, *found, *unseen]))
 
 
 def _is_about_a_flag(flag: Doubt, message: str, objection: Span | None) -> bool:

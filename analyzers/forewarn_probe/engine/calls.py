@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe.engine import layers, stages
+from forewarn_probe.engine import layers, missing, stages
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
@@ -232,8 +232,10 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     for owner, frame in owners[-1:]:
         if frame.f_code.co_name != "__init__" and state.kind != "inferred":
             state.by_method.setdefault(layers.model_key(owner) or "", owner)
-    for missing in leaves([args, kwargs], Missing):
-        raise doubts.Unavailable(doubt_of(missing))
+    for lack in map(doubt_of, leaves([args, kwargs], Missing)):
+        if (result := missing.supplier.call_module(module, args, kwargs, lack)) is NotImplemented:
+            raise doubts.Unavailable(lack)
+        return result
     stages.current.drives += 1
     stages.current.called.add(id(module))
     state.finished, state.started = {}, recorder.ops

@@ -36,7 +36,7 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
         return handler(func, args, kwargs) if handler else func(*args, **kwargs)
     except (RuntimeError, ValueError) as error:
         fallback.raise_if_out_of_memory(error, getattr(func, "__name__", "allocation"))
-        if not precision.gpu_would_accept(error, args, kwargs or {}):
+        if not precision.gpu_would_accept(error, func, args, kwargs or {}):
             raise
     return precision.in_float32(func, args, kwargs or {})
 

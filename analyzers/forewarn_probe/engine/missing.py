@@ -23,6 +23,19 @@ on_use: Callable[[Doubt, FrameType, bool], bool] = lambda doubt, frame, is_calle
 """Hears of each use by the user's code, and says whether that may go on without the value."""
 
 
+class Supplier:
+    """Makes a call all the same, with guesses for what is missing. Where it cannot, it gives `NotImplemented`."""
+
+    def call_module(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], lack: Doubt) -> Any:
+        return NotImplemented
+
+    def call_op(self, func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], lack: Doubt) -> Any:
+        return NotImplemented
+
+
+supplier = Supplier()
+
+
 class Missing:
     """What is computed from it is missing too, so that the rest of a statement still runs. A model may not use it."""
 
@@ -73,8 +86,10 @@ class Missing:
     __copy__ = __deepcopy__
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
-        leaves([args, kwargs], cls)[0]._refuse()
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        first = leaves([args, kwargs], cls)[0]
+        result = supplier.call_op(func, getattr(func, "__name__", ""), args, kwargs or {}, doubt_of(first))
+        return first._refuse() if result is NotImplemented else result
 
 
 for _name in (*_ABSORBED, *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):

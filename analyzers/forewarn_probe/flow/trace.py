@@ -26,6 +26,8 @@ class Trace:
         """The ways that each test has gone. For a loop, True says that it took a turn."""
         self.skipped: list[Doubt] = []
         """Why statements were left out, in order."""
+        self.pinned: set[ast.stmt] = set()
+        """The loops whose items come from a comment, and so from nothing that is doubted."""
         self._seeds: dict[object, dict[Doubt, None]] = defaultdict(dict)
         self._noted: dict[tuple[Doubt, Place], bool] = {}
 
@@ -51,8 +53,8 @@ class Trace:
     def seeds(self) -> dict[object, dict[Doubt, None]]:
         """Every `item()` is noted, and most runs never ask. So the text is read only now."""
         for (doubt, place), done in list(self._noted.items()):
-            if not done and (node := syntax.node_at(span := place.span())):
-                statement = syntax.statement_of(node)
+            node = None if done else syntax.node_at(span := place.span())
+            if node and (statement := syntax.statement_of(node)) not in self.pinned:
                 doubt_here = doubt if doubt.span or doubt.kind == "fault" else replace(doubt, span=span)
                 if hasattr(statement, "body") and not isinstance(statement, (ast.ClassDef, *Function)):
                     keys = (key for part in _header(statement) for key, _ in index_of(span.path).set_by(part))
@@ -124,7 +126,7 @@ class Search:
 
     def _writes(self, key: Key) -> Iterator[Write]:
         for index in indexes():
-            yield from index.writes.get(key, ())
+            yield from (each for each in index.writes.get(key, ()) if each.statement not in current.pinned)
         function, name = key
         if not isinstance(function, Function) or name not in parameters_of(function):
             return

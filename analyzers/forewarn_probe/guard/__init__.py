@@ -40,6 +40,8 @@ def install(scratch: str) -> None:
     """From now on, this process and its forks change nothing outside `scratch`. It cannot be undone."""
     scratch = os.path.realpath(scratch)
     files.confine_to(scratch)
+    # tiktoken keeps its vocabularies in the temporary folder, which is about to change.
+    os.environ.setdefault("DATA_GYM_CACHE_DIR", os.path.join(tempfile.gettempdir(), "data-gym-cache"))
     sys.dont_write_bytecode = True
     tempfile.tempdir = scratch
     os.environ.update(TMPDIR=scratch, TEMP=scratch, TMP=scratch)

@@ -69,10 +69,15 @@ UNAUDITED: dict[str, list[wrapping.Wrap]] = {
     ],
     "h5py": [("File.__init__", files.open_by_mode, "1:name 2:mode")],
     "lmdb": [("open", files.write, "0:path")],
-    "pyarrow": [("OSFile", files.open_by_mode, "0:path 1:mode"), ("output_stream", files.write, "0:source")],
+    "pyarrow": [
+        ("OSFile", files.open_by_mode, "0:path 1:mode"),
+        ("output_stream", files.write, "0:source"),
+        ("memory_map", files.map_to_read, "0:path"),
+    ],
     "pyarrow.csv": [("write_csv", files.write, "1:output_file")],
     "pyarrow.feather": [("write_feather", files.write, "1:dest")],
     "pyarrow.parquet": [("ParquetWriter.__init__", files.write, "1:where"), ("read_table", files.read, "0:source")],
+    "tokenizers": [("Tokenizer.save", files.write, "1:path"), ("Tokenizer.from_file", files.map_to_read, "0:path")],
     "safetensors": [("serialize_file", files.write, "1:filename"), ("safe_open", files.read, "0:filename")],
     # Clients that connect in native code. Only Linux's kernel can be told to stop those that are not listed.
     **{

@@ -79,6 +79,10 @@ def read(file: Any, *_: Any) -> None:
         refuse(f"read `{name}` ({amount})")
 
 
+def map_to_read(*_: Any) -> None:
+    """Only the pages that are used are read, so any size will do."""
+
+
 def is_installed(path: str) -> bool:
     in_a_package = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
     return in_a_package or any(is_within(path, folder) for folder in [_scratch, *_interpreter_folders])
@@ -99,7 +103,11 @@ def map_file(file: Any, shared: Any) -> None:
 def writes(rule: object, option: Any = None) -> bool:
     """Whether a call that this rule judges, with this mode or flag, is one that writes."""
     return bool(
-        option not in (None, "r", "rb") if rule is open_by_mode else option if rule is map_file else rule is not read
+        option not in (None, "r", "rb")
+        if rule is open_by_mode
+        else option
+        if rule is map_file
+        else rule not in (read, map_to_read)
     )
 
 

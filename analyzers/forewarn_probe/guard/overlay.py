@@ -14,6 +14,7 @@ import os
 import pathlib
 import shutil
 import stat
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from forewarn_probe.guard import files
+from forewarn_probe.guard.write_log import WriteLog
 from forewarn_probe.runtime import context
 
 _real: Any = SimpleNamespace(**vars(os))
@@ -36,6 +38,7 @@ class Overlay:
         self._fallback = fallback
         self._hidden: set[str] = set()
         self._root = ""
+        self.log = WriteLog()
         self.on_read: Callable[[str], str | None] = lambda path: None
         """Hears of each file that is opened, and may give its unsaved text."""
         self.on_absence: Callable[[str], None] = lambda name: None
@@ -77,6 +80,7 @@ class Overlay:
         path = self.path_of(name, follow)
         if files.is_free(path):
             return name
+        self.log.note(path)
         copy, old = self.copy_of(path), self.to_read(path)
         if not os.path.isdir(self.to_read(os.path.dirname(path))):
             error = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
@@ -86,6 +90,10 @@ class Overlay:
         if keep and old != copy and os.path.isfile(old):
             shutil.copyfile(old, copy)
         return copy
+
+    def note_read(self, name: str) -> None:
+        if self.log.short:
+            self.log.note_read(self.path_of(name))
 
     def names_in(self, name: str) -> list[str]:
         path = self.path_of(name)
@@ -107,7 +115,7 @@ class Overlay:
         if self.is_written(path):
             copy = self.copy_of(path)
             (shutil.rmtree if stat.S_ISDIR(os.lstat(copy).st_mode) else os.remove)(copy)
-        elif self._is_hidden(path) or not os.path.lexists(path):
+        elif (self._is_hidden(path) or not os.path.lexists(path)) and not self.log.twins_of(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
         self._hidden.add(path)
 
@@ -125,6 +133,12 @@ class Overlay:
 
 current: Overlay | None = None
 context.own_variables(globals(), "current")
+
+
+def checkpoint_at(name: str) -> str | None:
+    """Where it is. One that a skipped turn would have saved is taken to be like those of the other turns."""
+    twins = current.log.twins_of(current.path_of(name)) if current else []
+    return next((locate(each) for each in (name, *twins) if os.path.isfile(locate(each))), None)
 
 
 def is_a_folder_never_made(error: BaseException) -> bool:
@@ -169,9 +183,12 @@ def _open_file(overlay: Overlay, name: str, mode: str = "r", *args: Any, **kwarg
         where = overlay.to_write(name, keep="w" not in mode)
     else:
         where = overlay.to_read(name)
+        overlay.note_read(name)
         if (buffer := overlay.on_read(where)) is not None:
             return _unsaved(buffer, name, mode)
     file: Any = _open(where, mode, *args, **kwargs)
+    if file.writable():
+        overlay.log.open_files[file] = overlay.path_of(name)
     if where != name:
         getattr(getattr(file, "buffer", file), "raw", file).name = name
     return file
@@ -195,6 +212,7 @@ def _looking(real: Callable[..., Any]) -> Callable[..., Any]:
             return real(overlay.to_read(name), *args, **kwargs)
         except FileNotFoundError:
             overlay.on_absence(name)
+            overlay.note_read(name)
             raise
 
     return look
@@ -206,6 +224,7 @@ def _changing(real: Callable[..., Any]) -> Callable[..., Any]:
 
 def _list(overlay: Overlay, name: str) -> list[str]:
     names: list[str] = []
+    overlay.note_read(name)
     try:
         names = overlay.names_in(name)
     finally:
@@ -313,7 +332,7 @@ divert = _redirected(os.fspath, lambda overlay, name: overlay.to_write(name, kee
 def install() -> None:
     acts: dict[str, Callable[..., Any]] = {
         "open": _open_descriptor,
-        **{name: _looking(getattr(os, name)) for name in ("stat", "lstat", "access")},
+        **{name: _looking(getattr(os, name)) for name in ("stat", "lstat", "access", "statvfs") if hasattr(os, name)},
         **{name: _changing(getattr(os, name)) for name in ("chmod", "utime", "truncate")},
         **dict.fromkeys(["remove", "unlink"], _deleting(os.remove)),
         **dict.fromkeys(["rename", "replace"], _rename),
@@ -338,5 +357,9 @@ def install() -> None:
     os.getcwd = _working_folder
     vars(shutil)["rmtree"] = _redirected(shutil.rmtree, _deleting(shutil.rmtree))
     vars(builtins)["open"] = vars(io)["open"] = _redirected(_open, _open_file)
+    # These keep the function that they found on import.
+    for module, name in (("bz2", "_builtin_open"), ("tarfile", "bltn_open")):
+        if module in sys.modules:
+            setattr(sys.modules[module], name, io.open)
     if getattr(accessor, "open", None) is _open:
         accessor.open = staticmethod(io.open)

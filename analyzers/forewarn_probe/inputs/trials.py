@@ -153,14 +153,12 @@ class Subject:
             try:
                 model = self.build(guess)
                 if guess.inputs is None:
-                    trial.guess = replace(
-                        guess, inputs=inputs.first_guess(model, getattr(model, self.method), self.side)
-                    )
+                    trial.guess = replace(guess, inputs=self.first_inputs(model))
                 given = [(each, each.make()) for each in trial.guess.inputs or () if each.form != "omitted"]
                 called = recorder.ops
                 for module in model.modules():
                     module.training = guess.training
-                self._call(model, given)
+                self.call(model, given)
             except BaseException as error:
                 recorder.limit = None
                 trial.error, trial.doubt = error, faults.excuse(error)
@@ -177,7 +175,10 @@ class Subject:
         self.trials.append(trial)
         return trial
 
-    def _call(self, model: nn.Module, given: list[tuple[GuessedInput, Any]]) -> None:
+    def first_inputs(self, model: nn.Module) -> tuple[GuessedInput, ...]:
+        return inputs.first_guess(model, getattr(model, self.method), self.side)
+
+    def call(self, model: nn.Module, given: list[tuple[GuessedInput, Any]]) -> None:
         args = [value for each, value in given if each.positional]
         kwargs = {each.name: value for each, value in given if not each.positional}
         if self.method == "forward":

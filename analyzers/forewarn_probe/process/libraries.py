@@ -10,17 +10,27 @@ import sys
 from contextlib import suppress
 
 _FORK_SAFE = {
+    "accelerate",
+    "datasets",
+    "diffusers",
     "einops",
+    "gymnasium",
+    "hydra",
     "lightning",
     "numpy",
+    "omegaconf",
     "onnx",
     "onnxscript",
+    "pandas",
+    "peft",
     "pytorch_lightning",
     "scipy",
+    "sklearn",
     "timm",
     "torch",
     "torchvision",
     "transformers",
+    "trl",
     "yaml",
 }
 # These start threads or change global settings on import, and a library above may be what pulled them in.

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow.index import index_of
 from forewarn_probe.flow.trace import Search
 from forewarn_probe.programs import program
 from forewarn_probe.programs.decisions import Decision, Values, decision_at, gives_up
@@ -23,7 +24,7 @@ def decide(at: At, outcome: bool, frame: FrameType) -> bool:
     run = program.current
     sides = run.trace.sides[at]
     if run.loops and run.loops[-1].is_watching:
-        if sides == {outcome} and _may_go_the_other_way(at, not outcome):
+        if sides == {outcome} and _may_go_the_other_way(at, not outcome, frame):
             outcome = not outcome
         if decision := decision_at(at):
             values = _values_of(decision, frame)
@@ -43,17 +44,38 @@ def guess(at: At, doubt: Doubt) -> bool:
     return outcome
 
 
-def _may_go_the_other_way(at: At, outcome: bool) -> bool:
+def _may_go_the_other_way(at: At, outcome: bool, frame: FrameType) -> bool:
     """`if loss < best` rests on values that the run has made up, so both ways are as true."""
     run, node = program.current, syntax.statement_at(at)
     if not isinstance(node, ast.If) or not _compares_sizes(node) or not run.trace:
         return False
     block = node.body if outcome else node.orelse
     is_last = run.loops[-1].is_last and not any(isinstance(each, ast.Return) for each in block)
-    if not block or gives_up(block, jumps=not is_last) or run.attempts[at] >= _MOST_SEARCHES:
+    if not block or gives_up(block, jumps=not is_last):
+        return False
+    if is_last and _counts_guesses(at, node, frame):
+        return True
+    if run.attempts[at] >= _MOST_SEARCHES:
         return False
     run.attempts[at] += 1
-    return any(doubt.kind == "values" for doubt in Search([places.span_of(at[0], node.test)]).of_value().found)
+    return _weighs_guesses(at[0], node)
+
+
+def _weighs_guesses(path: str, node: ast.If) -> bool:
+    return any(doubt.kind == "values" for doubt in Search([places.span_of(path, node.test)]).of_value().found)
+
+
+def _counts_guesses(at: At, node: ast.If, frame: FrameType) -> bool:
+    """As early stopping counts the turns in which the loss did not fall, up to a number that there are turns for."""
+    test, index = node.test, index_of(at[0])
+    if not isinstance(test, ast.Compare) or not syntax.is_pure(test):
+        return False
+    steps = [each.statement for key in index.read_by(test.left) for each in index.writes.get(key, ())]
+    tests = [syntax.parent_of(each) for each in steps if isinstance(each, ast.AugAssign)]
+    if not any(isinstance(each, ast.If) and _weighs_guesses(at[0], each) for each in tests):
+        return False
+    limit = places.evaluate(test.comparators[0], frame)
+    return type(limit) is int and limit < program.current.loops[-1].turn
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import ast
 import functools
 import os
 import re
+import sys
 import tokenize
 from collections.abc import Callable
 from types import CodeType
@@ -54,12 +55,24 @@ def compiled(path: str, statement: ast.stmt, flags: int) -> CodeType:
 @context.cache
 def units_of(path: str) -> list[Unit]:
     body, flags = parse(path).body, 0
+    if sys.version_info >= (3, 14):
+        _quote_signatures(body)
     futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
     for alias in (alias for node in futures for alias in node.names):
         flags |= getattr(__future__, alias.name).compiler_flag
     texts = [node for node in body[1:] if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)]
     left_out = set(map(id, futures + texts))
     return [Unit(path, piece, flags) for node in body if id(node) not in left_out for piece in one_by_one(node)]
+
+
+def _quote_signatures(body: list[ast.stmt]) -> None:
+    """Since Python 3.14 they may name what does not exist, and `inspect.signature` would evaluate them."""
+    is_guarded = (each for each in body if isinstance(each, ast.If) and syntax.last_name(each.test) == "TYPE_CHECKING")
+    unreal = {name for each in is_guarded for name in syntax.names_bound(*each.body)}
+    for node in ast.walk(ast.Module(body, [])) if unreal else ():
+        field = "annotation" if isinstance(node, ast.arg) else "returns"
+        if (hint := getattr(node, field, None)) and unreal.intersection(map(syntax.last_name, ast.walk(hint))):
+            setattr(node, field, ast.copy_location(ast.Constant(ast.unparse(hint)), hint))
 
 
 def flags_of(path: str) -> int:

@@ -25,6 +25,8 @@ _SIGNS = {
     "evaluation": r"\.eval\(\)|no_grad|inference_mode",
     "save": r"torch\.save\(|save_file\(",
 }
+# A batch from elsewhere makes up for absent data only if the run has then come this far.
+_NEEDED = {"forward", "loss", "backward", "step"}
 
 
 def account(run: Program) -> ScriptEnded:
@@ -33,13 +35,30 @@ def account(run: Program) -> ScriptEnded:
     missed = [stage for stage in STAGES if stage not in reached and re.search(_SIGNS[stage], text)]
     # The verdict on an export is its target's. What is done with the result is no part of the training run.
     gaps = [gap for gap in run.gaps.values() if gap.doubt.kind != "export" or "backward" in missed]
+    made_up = [gap for key, gap in run.gaps.items() if key in run.made_up_for and _NEEDED.isdisjoint(missed)]
+    gaps = [gap for gap in gaps if gap not in made_up]
     not_run = list(_not_run(run, syntax.tree_of(run.path).body, None))
-    if not gaps and run.failed_at is None and (missed or not reached):
+    not_run += _without_data(run) if made_up else []
+    if not gaps and not made_up and run.failed_at is None and (missed or not reached):
         gaps += itertools.islice(_quiet_ends(run, is_early="backward" in missed or not reached), 1)
         gaps = gaps or list(itertools.islice(_untrained(run, not_run) if "forward" not in reached else (), 1))
     return ScriptEnded(
-        run.launch.arguments or [], run.failed_at, gaps, reached, missed, list(run.progress.guesses), not_run
+        run.launch.arguments or [],
+        run.failed_at,
+        gaps,
+        reached,
+        missed,
+        list(run.progress.guesses),
+        not_run,
+        list(run.batches.values()),
     )
+
+
+def _without_data(run: Program) -> Iterator[NotRun]:
+    """No note tells of these statements any more."""
+    for at, doubt in run.left_out.items():
+        if at[0] == run.path and replace(doubt, span=None) in run.made_up_for and (node := syntax.statement_at(at)):
+            yield NotRun(places.span_of(run.path, node), "no-data")
 
 
 def _quiet_ends(run: Program, is_early: bool) -> Iterator[Gap]:

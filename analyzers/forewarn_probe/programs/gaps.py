@@ -6,7 +6,9 @@ import ast
 import builtins
 import inspect
 import itertools
+import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass, replace
@@ -72,6 +74,8 @@ def judge(error: BaseException) -> Doubt:
 
 def _judge(error: BaseException, model: nn.Module | None, stack: list[Place]) -> Doubt:
     run = program.current
+    if os.environ.get("FOREWARN_DEBUG"):
+        traceback.print_exception(type(error), error, error.__traceback__, file=sys.__stderr__)
     doubt = faults.excuse(error)
     anywhere = run.mode == "script" and run.path == run.plan.path
     if doubt is None and (fault := faults.describe(error, anywhere)):
@@ -184,11 +188,17 @@ def lose_item(at: At, doubt: Doubt, frame: FrameType) -> None:
 
 
 def doubt_loop(at: At, doubt: Doubt) -> None:
+    """The loop has no items."""
+    program.current.trace.doubt_keys(doubt, [key for key, _ in index_of(at[0]).set_by(syntax.statement_at(at))])
+    doubt_piles(at, doubt)
+
+
+def doubt_piles(at: At, doubt: Doubt) -> None:
     """The loop does not take the turns that it would, so what it piles up is short."""
     loop, index = syntax.statement_at(at), index_of(at[0])
     nodes = (node for statement in getattr(loop, "body", ()) for node in syntax.own_nodes(statement))
     piling = [node for node in nodes if isinstance(node, (ast.AugAssign, ast.Expr))]
-    program.current.trace.doubt_keys(doubt, [key for node in (loop, *piling) for key, _ in index.set_by(node)])
+    program.current.trace.doubt_keys(doubt, [key for node in piling for key, _ in index.set_by(node)])
 
 
 def _poison(statement: Any, doubt: Doubt, frame: FrameType) -> None:

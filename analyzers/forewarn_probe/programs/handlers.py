@@ -17,6 +17,8 @@ Managers = dict[syntax.At, list[object]]
 """Those of each `with`, as last entered."""
 
 _MATCHING = {"CHECK_EXC_MATCH", "JUMP_IF_NOT_EXC_MATCH"}
+# What these catch they raise again.
+_PASS_ON = ("forewarn_probe", "importlib", "_frozen_importlib", "hydra.")
 
 
 def may_catch(error: BaseException, frame: FrameType | None, entered: Managers, libraries: bool = True) -> bool:
@@ -26,7 +28,7 @@ def may_catch(error: BaseException, frame: FrameType | None, entered: Managers, 
         if places.is_user_file(each.f_code.co_filename):
             if (libraries and library_catches) or _catches(error, each, entered):
                 return True
-        elif not each.f_globals.get("__name__", "").startswith(("forewarn_probe", "importlib", "_frozen_importlib")):
+        elif not each.f_globals.get("__name__", "").startswith(_PASS_ON):
             library_catches = library_catches or _has_except(each.f_code)
     return False
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import running
-from forewarn_probe.programs import branches, gaps, loops, program
+from forewarn_probe.programs import batches, branches, gaps, loops, program
 from forewarn_probe.runtime.places import receiver
 from forewarn_probe.runtime.syntax import At
 
@@ -71,8 +71,10 @@ class Hooks(threading.local):
         """One turn with no item still shows the faults that do not depend on it."""
         doubt = gaps.settle(sys._getframe(1)) if self._steers() else None
         if doubt is not None:
-            gaps.doubt_loop(at, doubt)
-            self._turns = iter([Missing(doubt)])
+            self._turns = batches.instead(at, doubt, sys._getframe(1))
+            if self._turns is None:
+                gaps.doubt_loop(at, doubt)
+                self._turns = iter([Missing(doubt)])
         return doubt is not None
 
     def repeat(self, at: At) -> None:

@@ -15,7 +15,7 @@ from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import index_of
-from forewarn_probe.programs import carried, gaps, goals, program
+from forewarn_probe.programs import batches, carried, gaps, goals, program
 from forewarn_probe.programs.carried import MOST_COPIES
 from forewarn_probe.programs.decisions import Values, is_volatile
 from forewarn_probe.protocol import Doubt
@@ -41,7 +41,11 @@ _END: Any = object()
 def over(at: At, source: Any, frame: FrameType, told: Any = None) -> Any:
     """`told` is for a comprehension, and hears where turns are missing."""
     source = source.iterable if type(source) is progress.Bar else source
-    if type(source) in (list, tuple, dict, str, set) and len(source) <= _MOST_LISTED:
+    if (
+        type(source) in (list, tuple, dict, str, set)
+        and len(source) <= _MOST_LISTED
+        and (source or told or not batches.pinned_at(at))
+    ):
         program.current.trace.sides[at].add(bool(source))
         return iter(source)
     items = itertools.repeat(None) if source is WHILE else iter(source)
@@ -60,7 +64,7 @@ class Loop:
         self._frame = frame
         self._told = told
         self._run = program.current
-        self._turn = 0
+        self.turn = 0
         self._visits: dict[At, list[goals.Observation]] = {}
         self._states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
         self._state: carried.State | None = None
@@ -69,14 +73,18 @@ class Loop:
         self._holes: list[tuple[int, int]] = []
         self._drives = self._is_cut = self._is_leaving = self._took_batches = False
         self._born = len(calls.state.instances)
+        self._written = len(self._run.overlay.log.paths)
+        self._doubt: Doubt | None = None
+        self._lack: Doubt | None = None
+        """Why the latest item could not be had."""
 
     def visit(self, at: At, values: Values) -> None:
         if self.is_watching:
             seen = self._visits.setdefault(at, [])
-            if seen and seen[-1].turn == self._turn:
+            if seen and seen[-1].turn == self.turn:
                 seen[-1] = seen[-1]._replace(last=values)
             else:
-                seen[:] = [*seen[-1:], goals.Observation(self._turn, values, values)]
+                seen[:] = [*seen[-1:], goals.Observation(self.turn, values, values)]
 
     def turns(self) -> Iterator[Any]:
         run = self._run
@@ -87,6 +95,8 @@ class Loop:
             yield from self._turns()
         finally:
             run.loops.remove(self)
+            if self._doubt:
+                run.overlay.log.note_cut(self._written, self._doubt)
             if self._told:
                 self._told.left(self._holes)
 
@@ -94,9 +104,21 @@ class Loop:
         run = self._run
         start = self._marks()
         item = self._pull()
+        if (
+            (self._lack or item is _END)
+            and not self._told
+            and (given := batches.instead(self.at, self._lack, self._frame))
+        ):
+            yield from given
+            return None
+        if item is _END and not self._told and (absent := self._absence()):
+            gaps.note_gap(absent, [places.Place.of(each) for each in places.user_frames()])
+            item, self._lack, self._is_leaving = Missing(absent), absent, True
         if self._source is not WHILE:
             run.trace.sides[self.at].add(item is not _END)
         while item is not _END:
+            if self._lack:
+                gaps.doubt_loop(self.at, self._lack)
             yield item
             if run.overdue or self._is_leaving or run.faults != start[5]:
                 return self._leave()
@@ -107,8 +129,14 @@ class Loop:
                 start = self._marks() if skipped else start
             else:
                 item = self._pull()
-            self._turn += 1
+            self.turn += 1
         return None
+
+    def _absence(self) -> Doubt | None:
+        """The file or folder for want of which a loader is empty."""
+        is_a_loader = any(isinstance(each, loaders.Batches) and each.has_no_data for each in _inner(self._items))
+        absent = self._run.trace.last_absence() if is_a_loader else None
+        return Doubt("absent", absent) if absent else None
 
     def _marks(self) -> tuple[int, ...]:
         run = self._run
@@ -132,7 +160,7 @@ class Loop:
         except BaseException:
             if self._told or (doubt := gaps.settle(self._frame)) is None:
                 raise
-            gaps.doubt_loop(self.at, doubt)
+            self._lack = doubt
             item, self._is_leaving = Missing(doubt), True
         finally:
             loaders.state.in_a_loop = outer
@@ -166,7 +194,7 @@ class Loop:
         if before is not None and self._state is not None:
             carried.note_resets(before, self._state)
             self._states.append((before, self._state))
-        if len(self._states) < 2 or is_new or recorder.work < run.plan.uncut or _is_listed(self._items, self._turn):
+        if len(self._states) < 2 or is_new or recorder.work < run.plan.uncut or _is_listed(self._items, self.turn):
             return 0
         return self._distance(budget, is_due=bool(troubles or skipped or self._is_cut))
 
@@ -177,12 +205,12 @@ class Loop:
     def _distance(self, budget: int, is_due: bool) -> int:
         run, remaining = self._run, _remaining(self._items)
         is_due = is_due or self._is_due(budget)
-        if remaining in (0, 1) or (remaining and not is_due) or (not is_due and self._turn & (self._turn + 1)):
+        if remaining in (0, 1) or (remaining and not is_due) or (not is_due and self.turn & (self.turn + 1)):
             return 0
         goal = None
         if len(self._holes) < _MOST_JUMPS:
-            goal = goals.next_goal(syntax.statement_at(self.at), self._visits, self._turn, self._tried)
-        ahead = goal.turn - self._turn - 1 if goal else None
+            goal = goals.next_goal(syntax.statement_at(self.at), self._visits, self.turn, self._tried)
+        ahead = goal.turn - self.turn - 1 if goal else None
         if goal is None or ahead is None or (remaining and ahead >= remaining):
             return (remaining - 1 if remaining else -1) if is_due else 0
         if not is_due and run.spent[self.at] + ahead * min(self._costs) <= budget:
@@ -199,7 +227,7 @@ class Loop:
         if self._source is WHILE or (count < 0 and isinstance(self._items, (itertools.count, itertools.cycle))):
             skipped, self._is_leaving = max(count, 0), count < 0
         elif type(self._source) is range:
-            self._items, skipped = iter(self._source[self._turn + 1 + count :]), count
+            self._items, skipped = iter(self._source[self.turn + 1 + count :]), count
         else:
             item, skipped = self._pass_over(count)
         if skipped or self._is_leaving:
@@ -226,11 +254,13 @@ class Loop:
     def _cut(self, skipped: int) -> None:
         run, node = self._run, syntax.statement_at(self.at)
         cut = Doubt("cut", "", places.span_of(self.at[0], getattr(node, "iter", None) or getattr(node, "test", node)))
+        self._doubt = cut
+        run.overlay.log.note_cut(self._written, cut)
         carried.advance(self._states, skipped, node, self._frame, cut)
         loaders.advance(skipped)
         self._state = carried.snapshot()
-        self._holes.append((self._turn + 1 - sum(count for _, count in self._holes), skipped))
-        self._turn += skipped
+        self._holes.append((self.turn + 1 - sum(count for _, count in self._holes), skipped))
+        self.turn += skipped
         undecided = [at for at in self._tests() if len(run.trace.sides[at]) == 1 and is_volatile(at, node)]
         run.trace.doubt_keys(cut, map(syntax.statement_at, undecided))
         if self._told:

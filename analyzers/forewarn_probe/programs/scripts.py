@@ -10,10 +10,11 @@ from typing import Any
 
 from forewarn_probe.diagnosis import evidence, faults
 from forewarn_probe.engine.missing import Missing
-from forewarn_probe.programs import compiling, configs, coverage, deadline, gaps, modules, program
+from forewarn_probe.programs import compiling, coverage, deadline, gaps, modules, program
 from forewarn_probe.protocol import CallSite, Doubt
 from forewarn_probe.runtime import channel, places, syntax
 from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.stand_ins import hydra
 
 
 def run(as_main: bool) -> ModuleType:
@@ -71,38 +72,37 @@ def call(site: CallSite, module: ModuleType) -> None:
     if any((site.path, each.lineno, each.col_offset) in run.ran for each in node.body):
         return
     # Its decorators may parse the command line or come from a package that is not here.
-    node.decorator_list = []
+    node.decorator_list = [each for each in node.decorator_list if ast.unparse(each).startswith("hydra.main(")]
     defined: dict[str, Any] = {}
     with run.running_as("function"), deadline.after(run.plan.seconds):
         try:
             with channel.working(f"{site.path}:{site.line}"):
                 exec(compiling.compiled(site.path, node, compiling.flags_of(site.path)), vars(module), defined)
                 if function := defined.get(node.name):
-                    function(**_arguments(function, site))
+                    function(**({} if node.decorator_list else _arguments(function)))
         except (Exception, Unavailable) as error:
             gaps.judge(error)
         except (SystemExit, KeyboardInterrupt):
             return
 
 
-def _arguments(function: object, site: CallSite) -> dict[str, object]:
+def _arguments(function: object) -> dict[str, object]:
     named = [
         name
         for name, each in inspect.signature(function).parameters.items()  # type: ignore[arg-type]
         if each.default is each.empty and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     ]
-    given: dict[str, object] = {name: Missing(Doubt("argument", name)) for name in named}
-    return {**given, named[0]: configs.load(site.config)} if site.config and named else given
+    return {name: Missing(Doubt("argument", name)) for name in named}
 
 
 def _is_known_to_fail(test: ast.FunctionDef) -> bool:
     return any(re.search(r"xfail|expectedFailure|skip\b", ast.unparse(each)) for each in test.decorator_list)
 
 
-def build(config: str) -> None:
+def build(site: CallSite, target: str) -> None:
     """The model that a Hydra config names."""
     with program.current.running_as("function"):
         try:
-            configs.build(config)
+            hydra.build(site.path, target, site.primary)
         except (Exception, Unavailable) as error:
             gaps.judge(error)

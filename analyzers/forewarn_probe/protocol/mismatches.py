@@ -170,6 +170,20 @@ class NotWeights(_Mismatch):
 
 
 @dataclass(frozen=True)
+class UnsafeGlobal(_Mismatch):
+    """A checkpoint holds an object that `weights_only` refuses."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class WrongFormat(_Mismatch):
+    """One of `torch.save` and safetensors wrote the file, and the other reads it."""
+
+    is_safetensors: bool = False
+
+
+@dataclass(frozen=True)
 class WeightsMismatch(_Mismatch):
     """A model against its weights."""
 
@@ -248,7 +262,7 @@ if sys.version_info >= (3, 10):
         | DivisionMismatch
         | OtherShapeMismatch
     )
-    CheckpointMismatch = AbsentEntry | NotWeights | WeightsMismatch
+    CheckpointMismatch = AbsentEntry | NotWeights | UnsafeGlobal | WrongFormat | WeightsMismatch
     BackwardError = (
         OverwrittenTensor | NonScalarLoss | DetachedLoss | FrozenLoss | StaleWeights | FreedGraph | BadGradient
     )

@@ -36,8 +36,10 @@ class CallSite(Message):
     line: int | None = None
     always: bool = True
     """Whether to run it even when its models have been checked by another example."""
-    config: str | None = None
-    """A Hydra config, as a Python literal: the function's first argument, or with no line a `_target_` to build."""
+    target: str | None = None
+    """Where `path` is a Hydra config, the `_target_` in it to build."""
+    primary: str | None = None
+    """The config that may take that one as an option."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forewarn_probe.protocol.doubts import Doubt
 from forewarn_probe.protocol.messages import Message
@@ -30,8 +30,22 @@ class Gap(Message):
 
 
 @dataclass(frozen=True)
+class GuessedBatch(Message):
+    """What a model was given in place of data that is not here."""
+
+    doubt: Doubt
+    span: Span
+    """Where the script came upon that."""
+    tensors: list[str]
+    loop: Span | None = None
+    """What the loop that takes the batch goes over."""
+    code: str | None = None
+    """The batch, ready for a comment on that loop."""
+
+
+@dataclass(frozen=True)
 class NotRun(Message):
-    """Statements that a run did not come to. `forewarn/check/runs.py` words the causes."""
+    """Statements that a run did not come to. `forewarn/checker/runs.py` words the causes."""
 
     span: Span
     cause: str
@@ -49,3 +63,4 @@ class ScriptEnded(Message):
     """The stages that its text has, and that it did not reach."""
     guesses: list[str]
     not_run: list[NotRun]
+    batches: list[GuessedBatch] = field(default_factory=list)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -51,3 +52,18 @@ def swapped(members: Iterable[Member]) -> Iterator[None]:
 
 def nothing(*args: Any, **kwargs: Any) -> None:
     """Takes the place of a function whose work bears on no shape."""
+
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Have `around(original, ...)` called in place of a function or a method."""
+    original = getattr(owner, name)
+    put(owner, **{name: functools.wraps(original)(lambda *args, **kwargs: around(original, *args, **kwargs))})
+
+
+def redirect(function: Any, target: Callable[..., Any]) -> None:
+    """Change a plain function itself, which also reaches the modules that have imported it by name."""
+
+    def hand_on(*args: Any, _target: Any = None, **kwargs: Any) -> Any:
+        return _target(*args, **kwargs)
+
+    function.__code__, function.__defaults__, function.__kwdefaults__ = hand_on.__code__, None, {"_target": target}

@@ -5,11 +5,13 @@ from __future__ import annotations
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.stand_ins import (
     arguments,
+    arrays,
     checkpoints,
     cluster,
     excuses,
     exports,
     hugging_face,
+    hydra,
     kernels,
     lightning,
     loaders,
@@ -26,7 +28,7 @@ def install() -> None:
     """No library is imported here."""
     faults.excusers.append(excuses.explain)
     for part in (
-        arguments, checkpoints, cluster, hugging_face, kernels, lightning, loaders, progress, torchvision, trackers,
-        training, wrappers, submodules, exports,
+        arguments, arrays, checkpoints, cluster, hugging_face, hydra, kernels, lightning, loaders, progress,
+        torchvision, trackers, training, wrappers, submodules, exports,
     ):  # fmt: skip
         part.install()

@@ -52,7 +52,9 @@ def _parse(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = N
 
 def _value(parser: argparse.ArgumentParser, action: argparse.Action) -> Any:
     flag, default = (action.option_strings or [action.dest])[-1], action.default
-    if action.required or isinstance(action, argparse._SubParsersAction):
+    if action.nargs in ("*", argparse.REMAINDER) and not action.option_strings:
+        default = default or []  # Before Python 3.12 it counts as required, and takes nothing all the same.
+    elif action.required or isinstance(action, argparse._SubParsersAction):
         if not action.choices:
             return Missing(Doubt("flag", flag))
         choice = next(iter(action.choices))

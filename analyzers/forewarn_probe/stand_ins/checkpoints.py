@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -27,16 +28,20 @@ def _torch_load(*args: Any, **kwargs: Any) -> Any:
     return (files.real_load if is_exporter else _load)(*args, **kwargs)
 
 
-def _load(f: Any, map_location: Any = None, *_: Any, **__: Any) -> Any:
-    return storing.load(f, map_location)
+def _load(f: Any, map_location: Any = None, pickle_module: Any = None, *, weights_only: Any = None, **_: Any) -> Any:
+    if weights_only is None:
+        is_off = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true")
+        weights_only = torch.__version__ >= "2.6" and pickle_module is None and not is_off
+    # A recent torch hands such a file to safetensors.
+    return storing.load(f, map_location, None if str(f).endswith(".safetensors") else False, weights_only)
 
 
 def _load_file(filename: Any, device: Any = "cpu", **_: Any) -> Any:
-    return storing.load(filename, device)
+    return storing.load(filename, device, safetensors=True)
 
 
 def _load_model(model: nn.Module, filename: Any, strict: bool = True, *_: Any, **__: Any) -> Any:
-    return fitting.load_tied(model, storing.load(filename), strict)
+    return fitting.load_tied(model, _load_file(filename, None), strict)
 
 
 def _saving(real: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,15 +58,20 @@ def _save(obj: Any, f: Any, *_: Any, **__: Any) -> None:
 
 
 def _save_file(tensors: Any, filename: Any, *_: Any, **__: Any) -> None:
-    storing.save(tensors, filename)
+    storing.save(tensors, filename, as_safetensors=True)
 
 
 def _save_model(model: nn.Module, filename: Any, *_: Any, **__: Any) -> None:
-    storing.save(model.state_dict(), filename)
+    storing.save(model.state_dict(), filename, as_safetensors=True)
 
 
 def _hub_load(repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> NoReturn:
     raise doubts.Unavailable(Doubt("hub", f"{repo_or_dir}: {model}"))
+
+
+def _change_safetensors(module: Any) -> None:
+    patches.redirect(module.load_file, _load_file)
+    patches.redirect(module.save_file, _save_file)
 
 
 def install() -> None:
@@ -73,7 +83,7 @@ def install() -> None:
     for function in (_load_file, _load_model, _save_file, _save_model):
         packages.replace(f"safetensors.torch.{function.__name__[1:]}", function)
     when_imported("torch.utils.model_zoo", lambda module: patches.put(module, load_url=unread))
-    when_imported("safetensors.torch", lambda module: patches.put(module, load_file=unread))
+    when_imported("safetensors.torch", _change_safetensors)
     when_imported("torchvision.models._api", lambda module: patches.put(module.WeightsEnum, get_state_dict=unread))
     when_imported(
         "timm.models._builder",

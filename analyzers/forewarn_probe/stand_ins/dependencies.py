@@ -21,7 +21,7 @@ def watch(overlay: Overlay) -> None:
 
 def _on_read(name: str) -> str | None:
     """For libraries too: OmegaConf and pathlib open the file on the user's behalf."""
-    if next(user_frames(), None) is None:
+    if next(user_frames(), None) is None and not name.endswith((".yaml", ".yml")):
         return None
     path = os.path.abspath(name)
     if files.is_installed(path) or files.is_free(path) or path.startswith("/sys/"):

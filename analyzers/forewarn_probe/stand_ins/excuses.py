@@ -27,7 +27,10 @@ _STAND_INS = (Bar, Event, Exported, Inert, Properties, Stream, FullyShardedDataP
 _EXPORT_TOOLS = ("torch.jit", "torch.export", "torch.onnx", "torch._inductor", "torch.utils.mobile", "onnx")
 _ABSENT = re.compile(
     r"(?i)no such file|NO_SUCHFILE|file.* (does not|doesn't) exist|(can't|cannot|unable to|failed to) open"
+    r"|cannot be opened"
 )
+# A plugin or an environment variable that a config needs.
+_OF_HYDRAS_SET_UP = re.compile(r"Could not (find|load) '?hydra/|Environment variable '\S+' not found")
 _KERNELS = {
     "apex", "bitsandbytes", "causal_conv1d", "cupy", "deepspeed", "flash_attn", "liger_kernel", "mamba_ssm",
     "transformer_engine", "triton", "xformers",
@@ -50,6 +53,10 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
         return "member", member
     if "is not attached to a `Trainer`" in text and calls.state.kind != "call-site":
         return "training", ""
+    if type(error).__name__ == "MissingMandatoryValue" or re.match(r"You must specify '\S+', e.g", text):
+        return "arguments", text.partition("\n")[0]
+    if _OF_HYDRAS_SET_UP.search(text):
+        return "failed", ""
     if not frames:
         return None
     # A wrapper from one of these packages may have called back into the user's code, which then is to blame.

@@ -14,7 +14,7 @@ from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import loaders
+from forewarn_probe.stand_ins import library_loops
 from forewarn_probe.stand_ins.trackers import Inert
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -61,7 +61,7 @@ def _change_trainer(package: str, module: Any) -> None:
         def on_train_epoch_end(self, trainer: Any, _: Any) -> None:
             if trainer.current_epoch + 1 == _EPOCHS != trainer.max_epochs:
                 trainer.should_stop = True
-                loaders.note_library_cut()
+                library_loops.note_cut()
 
         def on_train_batch_end(self, _: Any, model: Any, outputs: Any, batch: Any, *__: Any) -> None:
             # A `forward` of the user's counts as checked only when it is called.
@@ -98,4 +98,4 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _limit(given: Any) -> int:
-    return 0 if given == 0 else min(given, loaders.FOR_A_LIBRARY) if type(given) is int else loaders.FOR_A_LIBRARY
+    return 0 if given == 0 else min(given, library_loops.TURNS) if type(given) is int else library_loops.TURNS

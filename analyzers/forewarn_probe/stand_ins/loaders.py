@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import copy
 import itertools
 import sys
@@ -14,22 +13,16 @@ from typing import Any
 
 from torch import Tensor
 from torch.utils import data
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import DataLoader, IterableDataset
 
 from forewarn_probe.engine import stages
 from forewarn_probe.engine.record import recorder
-from forewarn_probe.flow import trace
-from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Write, indexes
-from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import context, doubts, patches, syntax
+from forewarn_probe.runtime import context, patches
 from forewarn_probe.runtime.places import is_user_file
-from forewarn_probe.stand_ins.vision.datasets import Images
+from forewarn_probe.stand_ins import labels, library_loops
 
 # These may give the items in any order, so the dataset's own will do.
 _UNSELECTIVE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
-FOR_A_LIBRARY = 3
-"""A library's own loop has no hooks, so it gets the first two batches and the last."""
-_MOST_LABELS = 5000
 _END: Any = object()
 
 
@@ -61,22 +54,6 @@ def replaying() -> Iterator[None]:
         state.replays, state.in_a_loop = False, outer
 
 
-def note_library_cut() -> None:
-    """The weights are less trained than they would be, and whatever the user's objects pile up is short."""
-    cut = Doubt("cut", "")
-    doubts.note(cut)
-    stages.note_cut(sys.maxsize // 1000)
-    for index in indexes():
-        piles = (key for key, writes in index.writes.items() if key[0] in (ATTRIBUTE, GLOBAL) and _piles_up(writes))
-        trace.current.doubt_keys(cut, piles)
-
-
-def _piles_up(writes: list[Write]) -> bool:
-    """What a constructor adds to is whole."""
-    adding = (each.statement for each in writes if isinstance(each.statement, (ast.AugAssign, ast.Expr)))
-    return any(getattr(syntax.function_around(each), "name", "__init__") != "__init__" for each in adding)
-
-
 def advance(turns: int) -> None:
     for batches in list(state.drawn_from):
         batches.skip(turns)
@@ -89,7 +66,7 @@ class Batches:
         self._is_stream = isinstance(loader.dataset, IterableDataset)
         self._keys = _stream(loader) if self._is_stream else _indices(loader)
         self._ahead = next(self._keys, _END)
-        self._taken = 0
+        self._taken = self._loaded = 0
         self._latest: Any = _END
 
     def __iter__(self) -> Batches:
@@ -97,6 +74,10 @@ class Batches:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    @property
+    def has_no_data(self) -> bool:
+        return self._taken == 0 and (self._is_stream or not len(self._loader.dataset))  # type: ignore[arg-type]
 
     def remaining(self) -> int | None:
         try:
@@ -117,8 +98,8 @@ class Batches:
     def __next__(self) -> Any:
         if not state.in_a_loop and is_user_file(sys._getframe(1).f_code.co_filename):
             state.drawn_from.add(self)
-        elif not state.in_a_loop and self._taken == FOR_A_LIBRARY - 1 and self.remaining() not in (0, 1):
-            note_library_cut()
+        elif not state.in_a_loop and self._taken == library_loops.TURNS - 1 and self.remaining() not in (0, 1):
+            library_loops.note_cut()
             self.skip(sys.maxsize)
             self._keys = iter(()) if self._is_stream else self._keys
         if self._ahead is _END:
@@ -132,8 +113,17 @@ class Batches:
         if is_replay and self._is_stream:
             self._ahead = _END
         if not is_replay or self._ahead is _END:
-            self._latest = self._load(keys)
+            self._latest = self._load(self._with_extremes(keys) if self._loaded + 1 < self._taken else keys)
+            self._loaded = self._taken
         return _copied(self._latest)
+
+    def _with_extremes(self, keys: Any) -> Any:
+        """Where the order is fixed, they take the place of other items once batches have been skipped."""
+        batches: Any = self._loader.batch_sampler
+        if not isinstance(getattr(batches, "sampler", None), data.SequentialSampler) or self._is_stream:
+            return keys
+        extremes = labels.extremes(self._loader.dataset, _pool(batches, self._loader.dataset) or [])
+        return list(dict.fromkeys([*extremes, *keys]))[: len(keys)]
 
     def _load(self, keys: Any) -> Any:
         loader, dataset = self._loader, self._loader.dataset
@@ -147,7 +137,7 @@ class Batches:
             items = dataset.__getitems__(list(keys))  # type: ignore[attr-defined]
         else:
             items = [dataset[key] for key in keys]
-        is_short = is_batched and self._taken > 1 and len(keys) < (loader.batch_size or 0)
+        is_short = is_batched and self._taken > 1 and len(keys) < getattr(loader.batch_sampler, "batch_size", 0)
         stages.current.short_batch = len(keys) if is_short else None
         batch = loader.collate_fn(items)
         recorder.work = max(recorder.work, work + (len(keys) // 2 if is_batched else 1))
@@ -173,33 +163,24 @@ def _stream(loader: DataLoader[Any]) -> Iterator[Any]:
 
 
 def _indices(loader: DataLoader[Any]) -> Iterator[Any]:
-    count, sampler = loader.batch_size, loader.sampler
-    pool: Sequence[Any]
-    if count is None:
-        yield from sampler if loader.batch_sampler is None else loader.batch_sampler
+    batches: Any = loader.batch_sampler
+    if (pool := _pool(batches, loader.dataset)) is None:
+        yield from loader.sampler if batches is None else batches
         return
-    if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(loader.dataset):  # type: ignore[arg-type]
-        pool = range(len(sampler))
-    elif isinstance(sampler, data.SubsetRandomSampler):
-        pool = sampler.indices.tolist() if isinstance(sampler.indices, Tensor) else sampler.indices
-    else:
-        yield from loader.batch_sampler or ()
-        return
-    for start in range(0, len(pool) - (count - 1 if loader.drop_last else 0), count):
-        chosen = pool[start : start + count]
-        yield chosen if start else _with_highest_label(loader.dataset, list(chosen), pool)
+    count = batches.batch_size
+    is_shuffled = not isinstance(batches.sampler, data.SequentialSampler)
+    # A table or a head that is too small fails only on a batch that holds such an item.
+    if is_shuffled and len(pool) > count and (extremes := labels.extremes(loader.dataset, pool)):
+        pool = [*extremes, *itertools.filterfalse(set(extremes).__contains__, pool)]
+    for start in range(0, len(pool) - (count - 1 if batches.drop_last else 0), count):
+        yield pool[start : start + count]
 
 
-def _with_highest_label(dataset: Any, chosen: list[Any], pool: Sequence[Any]) -> list[Any]:
-    """A head with too few classes fails only on a batch that holds the highest."""
-    if _label(dataset, chosen[0]) is not None:
-        highest = max(pool[:_MOST_LABELS], key=lambda index: _label(dataset, index) or 0)
-        if highest not in chosen:
-            chosen[-1] = highest
-    return chosen
-
-
-def _label(dataset: Any, index: Any) -> int | None:
-    while isinstance(dataset, Subset):
-        dataset, index = dataset.dataset, dataset.indices[index]
-    return dataset.label_at(index) if isinstance(dataset, Images) else None
+def _pool(batches: Any, dataset: Any) -> Sequence[Any] | None:
+    """The keys of a sampler that may give them in any order, so that this one will do."""
+    sampler: Any = batches.sampler if type(batches) is data.BatchSampler else None
+    if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(dataset):
+        return range(len(sampler))
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return sampler.indices.tolist() if isinstance(sampler.indices, Tensor) else sampler.indices
+    return None

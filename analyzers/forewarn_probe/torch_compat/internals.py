@@ -123,3 +123,9 @@ def fake_store() -> Any:
     from torch.testing._internal.distributed.fake_pg import FakeStore  # It registers the `fake` backend.
 
     return FakeStore()
+
+
+def safe_globals() -> dict[str, Any]:
+    """What `torch.load` accepts with `weights_only=True`, by name."""
+    unpickler = torch._weights_only_unpickler
+    return {**unpickler._get_allowed_globals(), **unpickler._get_user_allowed_globals()}

@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from forewarn.api import shorten_path
-from forewarn.check.layer_table import LayerRow, ModelShapes, Span, shapes
+from forewarn.checker.layer_table import LayerRow, ModelShapes, Span, shapes
 from forewarn.project.cells import Cells
 from forewarn_server.cli.check import show, status_of
 from forewarn_server.cli.terminal import printable

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forewarn.check.session import Session, read_ahead
+from forewarn.checker.session import Session, read_ahead
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.errors import Cancelled, ForewarnError
 from forewarn.ide.stages import with_targets_of

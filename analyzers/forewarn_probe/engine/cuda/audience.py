@@ -35,6 +35,15 @@ def library_is_asking() -> bool:
     return package not in ("torch", "forewarn_probe") and not _is_users(frame)
 
 
+def caller_outside_torch() -> str:
+    """Who has called the caller: `user`, `library` or `torch`. Torch's thin wrappers in `amp` do not count."""
+    frame = sys._getframe(2)
+    while frame.f_back and ".amp." in str(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return "user" if _is_users(frame) else "torch" if package in ("torch", "forewarn_probe") else "library"
+
+
 def for_user(answer: Any, original: Callable[..., Any]) -> Callable[..., Any]:
     def ask(*args: Any, **kwargs: Any) -> Any:
         return answer if _is_users(sys._getframe(1)) else original(*args, **kwargs)

@@ -8,15 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forewarn_probe.engine.cuda import audience
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import call_with, leaves, walk
 from forewarn_probe.runtime import context, patches
+from forewarn_probe.torch_compat import autocast as autocast_lists
 
 _REDUCED = {torch.float16, torch.bfloat16}
 _ABOUT_PRECISION = re.compile(r"half|float16|dtype|scalar type|create a primitive", re.IGNORECASE)
 _NO_KERNEL = re.compile(r"not implemented for|unsupported (d|data )?type|on CPU|create a primitive", re.IGNORECASE)
-_autocast_was_on = False
-context.own_variables(globals(), "_autocast_was_on")
+_CPU_IS_STRICTER = re.compile(r"mixed dtype|lstm|gru|rnn", re.IGNORECASE)
+_casts: list[Any] = []
+"""Has an item while autocast acts CUDA's. It is None where the lists cannot be had."""
 
 
 def install() -> None:
@@ -29,13 +32,17 @@ def install() -> None:
             # CUDA takes float32 as a way to say "off", where the CPU warns.
             device_type, dtype = "cpu", dtype or torch.float16
             enabled = enabled and dtype in _REDUCED
+        self.caller = audience.caller_outside_torch()
         original_init(self, device_type, dtype, enabled, cache_enabled)
 
     def enter(self: Any) -> Any:
-        global _autocast_was_on
         original_enter(self)
+        # A library asks for the CPU's only because it has been told of no GPU.
+        if torch.is_autocast_enabled("cpu") and (self.acted or self.caller == "library"):
+            _casts[:] = _casts or [autocast_lists.as_on_cuda(_cast)]
+        elif torch.is_autocast_enabled("cpu") and self.caller == "user":
+            _act_the_cpu()
         if self.acted:
-            _autocast_was_on |= torch.is_autocast_enabled("cpu")
             # No op looks at CUDA's own switches, but code may ask for them.
             self.outer = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
             _switch_cuda(torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu"))
@@ -49,6 +56,26 @@ def install() -> None:
     patches.put(autocast, __init__=init, __enter__=enter, __exit__=leave)
 
 
+@context.on_reset
+def _act_the_cpu() -> None:
+    if _casts and (library := _casts.pop()):
+        autocast_lists.undo(library)
+
+
+def _cast(name: str, policy: str, arguments: Any) -> Any:
+    tensors = [each for each in leaves(arguments, Tensor) if each.is_floating_point()]
+    if name == "binary_cross_entropy" and any(map(marks.is_on_gpu, tensors)):
+        raise RuntimeError(
+            "binary_cross_entropy and BCELoss are unsafe to autocast. "
+            "Pass the logits to binary_cross_entropy_with_logits or BCEWithLogitsLoss"
+        )
+    is_reduced = policy == "LOWER_PRECISION_FP" or (policy == "PROMOTE" and all(t.dtype in _REDUCED for t in tensors))
+    dtype = torch.get_autocast_dtype("cpu") if is_reduced else torch.float32
+    cast = {id(each): each.to(dtype) for each in tensors if each.dtype != torch.float64}
+    args, kwargs = arguments
+    return call_with(lambda *args, **kwargs: (args, kwargs), args, kwargs, lambda value: cast.get(id(value), value))
+
+
 def _switch_cuda(enabled: bool, dtype: torch.dtype) -> None:
     torch.set_autocast_enabled("cuda", enabled)
     torch.set_autocast_dtype("cuda", dtype)
@@ -58,14 +85,16 @@ def _operands(args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return leaves([args, list(kwargs.values())], Tensor)
 
 
-def gpu_would_accept(error: Exception, args: Any, kwargs: dict[str, Any]) -> bool:
+def gpu_would_accept(error: Exception, func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     operands = _operands(args, kwargs)
     dtypes = {tensor.dtype for tensor in operands} & {torch.float32, *_REDUCED}
     if not _ABOUT_PRECISION.search(str(error)):
         return False
-    # The two devices cast different ops, so from here on the dtypes may not be the GPU's.
-    if _autocast_was_on and (len(dtypes) > 1 or (dtypes and torch.is_autocast_enabled("cpu"))):
-        return True
+    if _casts and dtypes:
+        may_differ = _casts[0] is None or _CPU_IS_STRICTER.search(f"{getattr(func, '__name__', '')} {error}")
+        is_on = torch.is_autocast_enabled("cpu")
+        if (may_differ and (len(dtypes) > 1 or is_on)) or (is_on and _NO_KERNEL.search(str(error))):
+            return True
     return bool(dtypes & _REDUCED and _NO_KERNEL.search(str(error)) and any(map(marks.is_on_gpu, operands)))
 
 

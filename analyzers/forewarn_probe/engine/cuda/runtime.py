@@ -17,7 +17,7 @@ from forewarn_probe.torch_compat import internals
 
 
 class Properties(SimpleNamespace):
-    """Some of a GPU's."""
+    """Those of an A100."""
 
 
 _PROPERTIES = Properties(
@@ -30,6 +30,20 @@ _PROPERTIES = Properties(
     warp_size=32,
     is_integrated=0,
     is_multi_gpu_board=0,
+    L2_cache_size=40 << 20,
+    regs_per_multiprocessor=65536,
+    max_threads_per_block=1024,
+    shared_memory_per_block=48 << 10,
+    shared_memory_per_block_optin=163 << 10,
+    shared_memory_per_multiprocessor=164 << 10,
+    clock_rate=1_410_000,
+    memory_clock_rate=1_593_000,
+    memory_bus_width=5120,
+    gcnArchName="GPU",
+    uuid="GPU",
+    pci_bus_id=0,
+    pci_device_id=0,
+    pci_domain_id=0,
 )
 _COMMANDS = """
     empty_cache init ipc_collect manual_seed manual_seed_all seed seed_all set_device set_device_idx set_device_index

@@ -24,6 +24,7 @@ class Contents(NamedTuple):
     """How `data` holds the images: as a `tensor`, or as an array laid out `hw`, `hwc` or `chw`."""
     target: tuple[int, ...] | None = ()
     """The shape of an item's label, or None where it is not known."""
+    first_label: int = 0
 
 
 class Entry(NamedTuple):
@@ -69,12 +70,14 @@ def _by_split(lengths: dict[str, int], *rest: Any, parameters: str = _SPLIT) -> 
 
 def _emnist(given: dict[str, Any]) -> Contents:
     train, test, classes = _pick(_EMNIST, given.get("split"))
-    return Contents(train if given.get("train", True) else test, classes, _DIGIT, "tensor")
+    return Contents(
+        train if given.get("train", True) else test, classes, _DIGIT, "tensor", first_label=int(classes[0] == "N/A")
+    )
 
 
 def _qmnist(given: dict[str, Any]) -> Contents:
     lengths = {"train": 60_000, "test": 60_000, "test10k": 10_000, "test50k": 50_000, "nist": 402_953}
-    length = _pick(lengths, given.get("what") or "train")
+    length = _pick(lengths, given.get("what") or ("train" if given["train"] else "test"))
     return Contents(length, _DIGITS, _DIGIT, "tensor", () if given.get("compat", True) else (8,))
 
 

@@ -54,7 +54,7 @@ class Images(Dataset[Any]):
     def label_at(self, index: Any) -> int:
         """Highest first, then each class in turn, unless the code has changed the labels."""
         labels = vars(self).get("targets", vars(self).get("labels"))
-        return (-1 - int(index)) % self._class_count if labels is None else int(labels[index])
+        return self._labels[-1 - int(index) % len(self._labels)] if labels is None else int(labels[index])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -64,9 +64,9 @@ class Images(Dataset[Any]):
         raise doubts.Unavailable(self._doubt(f"the `{name}`"))
 
     @property
-    def _class_count(self) -> int:
+    def _labels(self) -> range:
         classes = self._contents.classes or 1  # Class 0 fits any head.
-        return classes if isinstance(classes, int) else len(classes)
+        return range(self._contents.first_label, classes if isinstance(classes, int) else len(classes))
 
     @functools.cached_property
     def classes(self) -> list[str]:
@@ -90,7 +90,7 @@ class Images(Dataset[Any]):
 
     @functools.cached_property
     def data(self) -> Any:
-        length, _, size, storage, _ = self._contents
+        length, _, size, storage, *_ = self._contents
         if size is None or not storage:
             raise doubts.Unavailable(self._doubt("the `data`"))
         if storage == "tensor":
@@ -100,8 +100,8 @@ class Images(Dataset[Any]):
         return importlib.import_module("numpy").zeros((length, *(sides[axis] for axis in storage)), "uint8")
 
     def _all_labels(self) -> list[int]:
-        count, length = len(self.classes), self._contents.length
-        return ([*reversed(range(count))] * (length // count + 1))[:length]
+        labels, length = range(self._contents.first_label, len(self.classes)), self._contents.length
+        return ([*reversed(labels)] * (length // len(labels) + 1))[:length]
 
     def _doubt(self, what: str) -> Doubt:
         return Doubt("data", f"{what} of `{self._name}`")

@@ -9,6 +9,7 @@ import pickle
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
     "I32": "int32", "I64": "int64", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F16": "float16",
     "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64",
+    "F8_E8M0": "float8_e8m0fnu", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }  # fmt: skip
 
 real_load = torch.load
@@ -66,6 +68,13 @@ def outline(path: str) -> Any:
         ) from None
     except Exception:
         raise UnreadableWeights("weights-damaged") from None
+
+
+def unsafe_globals(path: str) -> list[str]:
+    """What `weights_only` would refuse, where this torch can tell without unpickling."""
+    with suppress(AttributeError, RuntimeError, ValueError, pickle.UnpicklingError), guard.lifted():
+        return sorted(serialization.get_unsafe_globals_in_checkpoint(path))
+    return []
 
 
 def _header(file: Any, length: int) -> dict[str, Tensor]:

@@ -42,7 +42,7 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
     elif not _awaits_first_call(state_dict):
         with prefixes.as_saved(self) as model:
             try:
-                return _load_state_dict(model, state_dict, strict, *args, **kwargs)
+                result = _load_state_dict(model, state_dict, strict, *args, **kwargs)
             except (RuntimeError, TypeError) as error:
                 if (mismatch := misfits.mismatch_of(error, model, state_dict)) is None:
                     raise
@@ -51,6 +51,10 @@ def load_state_dict(self: nn.Module, state_dict: Any, strict: bool = True, *args
                 if "module." in (renamed or ()) and _wraps_by_hardware():
                     guesses.append(Doubt("weights-wrapper", ""))
                 reports.refuse(error, mismatch, guesses, must_raise=by_library)
+            else:
+                if not by_library and result.missing_keys and 0 < len(state_dict) == len(result.unexpected_keys):
+                    reports.warn(misfits.between(model, state_dict, result.missing_keys, result.unexpected_keys, []))
+                return result
     names = ("missing_keys", "unexpected_keys")
     return internals.IncompatibleKeys(*([] if strict else unread.UnreadCheckpoint(name) for name in names))
 

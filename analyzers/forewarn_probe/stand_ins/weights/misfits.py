@@ -29,6 +29,16 @@ def mismatch_of(error: Exception, model: nn.Module, weights: Any) -> Mismatch | 
     shapes = [(key, _numbers(saved), _numbers(own)) for key, saved, own in _SHAPES.findall(text)]
     if not text.startswith("Error(s) in loading state_dict") or not (missing or unexpected or shapes):
         return None
+    return between(model, weights, missing, unexpected, shapes)
+
+
+def between(
+    model: nn.Module,
+    weights: Any,
+    missing: list[str],
+    unexpected: list[str],
+    shapes: list[tuple[str, list[int], list[int]]],
+) -> Mismatch:
     settings: dict[object, tuple[Size, int]] = {}
     for size, wanted in (each for shape in shapes for each in _settings(model, *shape)):
         frames = size.layer.built if size.layer else size.frames

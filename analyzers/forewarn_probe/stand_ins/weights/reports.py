@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from forewarn_probe.diagnosis import evidence, faults
 from forewarn_probe.engine import calls
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.protocol import Doubt, Fault, Mismatch, Unchecked
+from forewarn_probe.protocol import Doubt, Fault, Hazard, Mismatch, Unchecked
 from forewarn_probe.runtime import channel
 from forewarn_probe.runtime.places import Place, user_frames
 
@@ -28,6 +28,13 @@ def refuse(error: Exception, mismatch: Mismatch, more_doubts: Iterable[Doubt] = 
         raise error
     if not guesses:
         channel.emit(fault)
+
+
+def warn(mismatch: Mismatch) -> None:
+    """Of a load that raises nothing."""
+    found = [each for each in evidence.here() if each.kind not in ABOUT_VALUES]
+    if (stack := [Place.of(frame).frame() for frame in user_frames()]) and calls.state.kind != "inferred":
+        channel.emit(Hazard(Fault(None, "", "", stack, None, None, mismatch, found)))
 
 
 def not_compared(why: Doubt) -> None:

@@ -19,18 +19,19 @@ from forewarn_probe.engine.record import LAZY
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import index_of
 from forewarn_probe.guard import overlay
-from forewarn_probe.protocol import AbsentEntry, Doubt
+from forewarn_probe.protocol import AbsentEntry, Doubt, UnsafeGlobal, WrongFormat
 from forewarn_probe.runtime import context, places
 from forewarn_probe.stand_ins.weights import files, reports
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint, unread
+from forewarn_probe.torch_compat import internals
 
-_HEADER = b"a checkpoint without its tensors\n"
+_HEADERS = (b"torch.save, without the tensors\n", b"safetensors without the tensors\n")
 _kept: list[Any] = context.own([])
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: Any) -> None:
-        super().__init__(file)
+        super().__init__(file, protocol=2)  # As torch's.
         self._numbers: dict[int, tuple[int, object]] = {}
 
     def persistent_id(self, obj: Any) -> int | None:
@@ -49,6 +50,11 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file)
         self._on_gpu = on_gpu
         self._made: dict[int, object] = {}
+        self.globals: dict[str, object] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = self.globals[f"{module}.{name}"] = super().find_class(module, name)
+        return found
 
     def persistent_load(self, pid: int) -> Any:
         if pid not in self._made:
@@ -73,37 +79,56 @@ class _Contents(OrderedDict[Any, Any]):
         return UnreadCheckpoint(f"a checkpoint[{key!r}]")
 
 
-def save(contents: Any, target: Any) -> None:
+def save(contents: Any, target: Any, as_safetensors: bool = False) -> None:
     is_path = isinstance(target, (str, os.PathLike))
     with open(target, "wb") if is_path else nullcontext(target) as file:
-        file.write(_HEADER)
+        file.write(_HEADERS[as_safetensors])
         _Pickler(file).dump(contents)
     stages.reach("save")
 
 
-def load(source: Any, map_location: Any = None) -> Any:
+def load(source: Any, map_location: Any = None, safetensors: bool | None = None, weights_only: bool = False) -> Any:
+    """`safetensors` says which format the reader wants, if it minds."""
     path, on_gpu = _path_of(source), _goes_to_gpu(map_location)
     name = os.path.basename(path) if path else "a checkpoint"
-    found = overlay.locate(path) if path and os.path.isfile(path) else None
     if not isinstance(source, (str, os.PathLike)) and hasattr(source, "seek"):
         start = source.tell()
-        if source.read(len(_HEADER)) == _HEADER:
-            return _marked(_Unpickler(source, on_gpu).load())
+        if source.read(len(_HEADERS[0])) in _HEADERS:
+            return _read_back(source, on_gpu, weights_only)
         source.seek(start)
-    if found is None:
+    if (found := overlay.checkpoint_at(path) if path else None) is None:
         stages.guess(f"the contents of `{name}`, since it is absent")
         return unread(source)
     try:
         with guard.lifted(), open(found, "rb") as file:
-            if file.read(len(_HEADER)) == _HEADER:
-                return _marked(_Unpickler(file, on_gpu).load())
+            head = file.read(len(_HEADERS[0]))
+            is_safetensors = head == _HEADERS[True] or head[8:9] == b"{"
+            if safetensors is (not is_safetensors) and (is_safetensors or head.startswith((_HEADERS[0], b"PK"))):
+                reports.refuse(
+                    RuntimeError("the file is in another format"), WrongFormat(is_safetensors=is_safetensors)
+                )
+            if head in _HEADERS:
+                return _read_back(file, on_gpu, weights_only)
         if calls.state.kind == "inferred" or (calls.state.program.mode == "function" and _is_passed_over()):
             raise files.UnreadableWeights("weights-guess")
         if _may_be_stale():
             raise files.UnreadableWeights("weights-stale")
+        _refuse(files.unsafe_globals(found) if weights_only and head.startswith(b"PK") else [])
         return _marked(files.hollowed(files.outline(found), on_gpu))
     except files.UnreadableWeights as error:
         return UnreadCheckpoint(name, Doubt(error.kind, name))
+
+
+def _read_back(file: Any, on_gpu: bool | None, weights_only: bool) -> Any:
+    contents = (unpickler := _Unpickler(file, on_gpu)).load()
+    allowed = set(map(id, internals.safe_globals().values())) if weights_only else None
+    _refuse([name for name, value in unpickler.globals.items() if allowed and id(value) not in allowed])
+    return _marked(contents)
+
+
+def _refuse(unsafe: list[str]) -> None:
+    for name in unsafe[:1]:
+        reports.refuse(pickle.UnpicklingError(f"Weights only load failed: {name}"), UnsafeGlobal(name=name))
 
 
 def _is_passed_over() -> bool:

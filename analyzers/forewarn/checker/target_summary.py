@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from forewarn.check.models import ModelCoverage
+from forewarn.checker.models import ModelCoverage
 from forewarn.diagnostics.outcome import Summary
 from forewarn.report import Coverage
 from forewarn.rules import capture_failed, not_checked

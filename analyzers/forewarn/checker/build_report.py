@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from forewarn.check import runs, target_summary
-from forewarn.check.models import ModelCoverage
+from forewarn.checker import runs, target_summary
+from forewarn.checker.models import ModelCoverage
 from forewarn.deprecations.faults import without_missing_packages
 from forewarn.diagnostics.facts import Facts
 from forewarn.diagnostics.merge import merge_diagnostics
@@ -82,7 +82,7 @@ def outcome_of(
         for path, found in by_file.items()
     ]
     if not facts.early:
-        reports[0] = replace(reports[0], runs=runs.runs_of(facts), unreached=runs.unreached_in(source, facts))
+        reports[0] = replace(reports[0], runs=runs.runs_of(source, facts), unreached=runs.unreached_in(source, facts))
     summaries = list(target_summary.summaries(coverage, refused))
     examples, subjects = list(coverage.examples()), list(coverage.subjects())
     return Outcome(reports, _texts(files), summaries, examples, subjects, opened=frozenset(files.opened))

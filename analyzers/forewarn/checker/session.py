@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from forewarn.check import archives
-from forewarn.check.build_report import refusal_of
-from forewarn.check.executor import Executor
-from forewarn.check.stages import SourceCheck
+from forewarn.checker import archives
+from forewarn.checker.build_report import refusal_of
+from forewarn.checker.executor import Executor
+from forewarn.checker.stages import SourceCheck
 from forewarn.diagnostics.facts import Facts
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.discovery.outline import outline_of

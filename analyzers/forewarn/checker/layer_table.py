@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from forewarn.check.models import ModelCoverage
-from forewarn.check.result import Result, shorten_path, shorten_paths
-from forewarn.check.session import Session
+from forewarn.checker.models import ModelCoverage
+from forewarn.checker.result import Result, shorten_path, shorten_paths
+from forewarn.checker.session import Session
 from forewarn.errors import ForewarnError
 from forewarn.project.files import Files
 from forewarn.project.settings import load_settings, locate_python

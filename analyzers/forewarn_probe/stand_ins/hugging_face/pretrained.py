@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import context, doubts, patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.places import raised_in
+from forewarn_probe.stand_ins.weights import files, storing
 
 # The classes whose `from_pretrained` looks for files, by module.
 _FINDERS = {
@@ -54,6 +56,12 @@ def install() -> None:
         "transformers.modeling_utils",
         lambda module: patches.put(module.PreTrainedModel, from_pretrained=_local(_build)),
     )
+    when_imported(
+        "diffusers.models.modeling_utils",
+        lambda it: patches.put(it.ModelMixin, from_pretrained=_local(_build_diffuser)),
+    )
+    when_imported("diffusers.pipelines.pipeline_utils", functools.partial(_explain_failures, "DiffusionPipeline"))
+    when_imported("diffusers.schedulers.scheduling_utils", functools.partial(_explain_failures, "SchedulerMixin"))
 
 
 def _explain_failures(name: str, module: Any) -> None:
@@ -105,7 +113,7 @@ def _build(cls: Any, path: Any, *args: Any, config: Any = None, **options: Any) 
 
     dtype = next(filter(None, asked), "float32" if transformers.__version__.startswith("4.") else "auto")
     if dtype == "auto":
-        dtype = getattr(config, "dtype", None) or getattr(config, "torch_dtype", None) or "float32"
+        dtype = getattr(config, "dtype", None) or getattr(config, "torch_dtype", None) or _saved_dtype(path, where)
     before = torch.get_default_dtype()
     torch.set_default_dtype(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
     try:
@@ -114,7 +122,24 @@ def _build(cls: Any, path: Any, *args: Any, config: Any = None, **options: Any) 
     finally:
         torch.set_default_dtype(before)
     report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": [], "error_msgs": []}
+    model.config.name_or_path = model.name_or_path = str(path)
     return (model, report) if with_report else model
+
+
+def _saved_dtype(path: Any, where: dict[str, Any]) -> torch.dtype:
+    """That of the first weight, where the weights are on this machine."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        with suppress(OSError, files.UnreadableWeights):
+            weights = storing.load(sys.modules["transformers.utils"].cached_file(path, name, **where) or "")
+            if isinstance(weights, dict):
+                return next((each.dtype for each in weights.values() if each.is_floating_point()), torch.float32)
+    return torch.float32
+
+
+def _build_diffuser(cls: Any, path: Any, **options: Any) -> Any:
+    config = cls.load_config(path, **{name: options[name] for name in _WHERE if name in options})
+    model = cls.from_config(config, **{name: value for name, value in options.items() if name in config})
+    return model.to(options.get("torch_dtype") or options.get("dtype") or torch.float32).eval()
 
 
 def _set_dtype(config: Any, dtype: torch.dtype) -> None:

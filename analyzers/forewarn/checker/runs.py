@@ -9,11 +9,11 @@ from forewarn.diagnostics.facts import Facts
 from forewarn.project.files import Files
 from forewarn.project.notebooks import is_notebook
 from forewarn.project.source import Source
-from forewarn.report import Position, Range, Run, Stage, Unreached
+from forewarn.report import Edit, Fix, Position, Range, Run, Stage, Unreached
 from forewarn.rules import not_checked
 from forewarn.rules.common.spot import Finding
 from forewarn.rules.common.wording import count, one_line, quote
-from forewarn_probe.protocol import Gap, NotRun, ScriptEnded
+from forewarn_probe.protocol import Gap, GuessedBatch, NotRun, ScriptEnded, Span
 
 _MOST_NOTES = 5
 _STAGES = {
@@ -32,17 +32,19 @@ _CAUSES = {
     "no-error": "nothing raises this",
     "other-way": "the code goes another way",
     "left-out": "the statement around it cannot run here",
+    "no-data": "it needs the data",
     "left": "the statement before it ends the block",
 }
 
 
-def runs_of(facts: Facts) -> list[Run]:
-    return [_run(ended) for ended in facts.runs]
+def runs_of(source: Source, facts: Facts) -> list[Run]:
+    return [_run(source, ended) for ended in facts.runs]
 
 
-def _run(ended: ScriptEnded) -> Run:
+def _run(source: Source, ended: ScriptEnded) -> Run:
     reached = cast(list[Stage], list(ended.reached))
-    run = Run(arguments=ended.arguments, status="finished", reached=reached, guesses=ended.guesses)
+    guesses = [*ended.guesses, *(f"{_name(each, source)}, since {_lack(each)}" for each in ended.batches)]
+    run = Run(arguments=ended.arguments, status="finished", reached=reached, guesses=guesses)
     if ended.failed_at:
         return replace(run, status="failed", line=ended.failed_at.line)
     if ended.gaps:
@@ -70,10 +72,9 @@ def _why(each: NotRun) -> str:
 
 def findings(source: Source, facts: Facts, files: Files) -> Iterator[Finding]:
     for ended in facts.runs:
+        yield from (_of_batch(each, source, files) for each in ended.batches)
         for number, gap in enumerate(ended.gaps[:_MOST_NOTES], 1):
-            where = source.range_of(gap.span)
-            if where.end.line > where.start.line:
-                where = Range(where.start, Position(where.start.line, len(source.line(where.start.line).rstrip()) + 1))
+            where = _first_line(gap.span, source)
             here = "here" if is_notebook(source.path) else f"at line {gap.span.line}"
             message = f"{'Stopped' if number == 1 else 'Stopped also'} {here}: {_reason(gap)}."
             if number == 1 and ended.missed and not ended.failed_at:
@@ -83,6 +84,39 @@ def findings(source: Source, facts: Facts, files: Files) -> Iterator[Finding]:
             if number == _MOST_NOTES < len(ended.gaps):
                 message += f" So it did in {count(len(ended.gaps) - number, 'other places')}."
             yield not_checked.of_run(message, gap.doubt, Path(gap.span.path), where, files)
+
+
+def _first_line(span: Span, source: Source) -> Range:
+    where = source.range_of(span)
+    return where if where.end.line == where.start.line else Range(where.start, _end_of(where.start.line, source))
+
+
+def _end_of(line: int, source: Source) -> Position:
+    return Position(line, len(source.line(line).rstrip()) + 1)
+
+
+def _name(batch: GuessedBatch, source: Source) -> str:
+    where = _first_line(batch.loop, source) if batch.loop else None
+    code = source.line(where.start.line)[where.start.column - 1 : where.end.column - 1] if where else ""
+    return f"the batch of {quote(code)}" if code else "a batch"
+
+
+def _lack(batch: GuessedBatch) -> str:
+    return not_checked.reason_to_stop(batch.doubt)
+
+
+def _of_batch(batch: GuessedBatch, source: Source, files: Files) -> Finding:
+    name = _name(batch, source)
+    message = f"{name[0].upper()}{name[1:]} was guessed, since {_lack(batch)}: {', '.join(batch.tensors)}."
+    where = source.range_of(batch.loop) if batch.loop else _first_line(batch.span, source)
+    found = not_checked.of_run(message, batch.doubt, source.path, _first_line(batch.span, source), files)
+    hint, fixes = "No error comes of a guess. Give its loop the real sizes: `# forewarn: batch (x, y)`.", []
+    line = source.line(where.end.line)
+    if batch.code and line.partition("#")[0].rstrip().endswith(":"):
+        end = _end_of(where.end.line, source)
+        edit = Edit(str(source.path), f"  # forewarn: batch {batch.code}", Range(end, end))
+        fixes = [Fix("Pin this batch in a comment, where its sizes can be edited", False, False, [edit])]
+    return replace(found, diagnostic=replace(found.diagnostic, hint=hint, fixes=fixes))
 
 
 def _reason(gap: Gap) -> str:

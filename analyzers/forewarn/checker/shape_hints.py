@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from forewarn.check.executor import Executor
-from forewarn.check.models import ModelCoverage
+from forewarn.checker.executor import Executor
+from forewarn.checker.models import ModelCoverage
 from forewarn.diagnostics.facts import Facts
 from forewarn.diagnostics.outcome import PlacedHint, Table, Trail, View
 from forewarn.project.files import Files

@@ -7,7 +7,7 @@ from pathlib import Path
 from forewarn.archives.container import NoArchive, NoCode, open_archive
 from forewarn.archives.judging import Fate, Judgement, judge
 from forewarn.archives.loads import loads_in
-from forewarn.check.executor import Executor
+from forewarn.checker.executor import Executor
 from forewarn.diagnostics.merge import merge_diagnostics
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.diagnostics.registry import ARCHIVE_RULES

@@ -65,7 +65,9 @@ class ModelCoverage:
     def findings(self, cap: str | None = None) -> Iterator[Finding]:
         """`cap` is where the search for call sites stopped, which matters if some model has no real example."""
         path = self.source.path
-        said = {(gap.doubt.kind, gap.doubt.subject) for run in self.facts.runs for gap in run.gaps}
+        told = [each.doubt for run in self.facts.runs for each in run.gaps]
+        told += [each.doubt for run in self.facts.runs for each in run.batches]
+        said = {(doubt.kind, doubt.subject) for doubt in told}
         for entry in [each for each in self.entries if not each.ran or each.ran.example == "inferred"][: bool(cap)]:
             what = f"A call of {quote(entry.name)} may have been missed"
             yield not_checked.check(what, Doubt("search", cap or ""), path, entry.range, self.files)

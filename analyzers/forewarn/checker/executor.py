@@ -39,9 +39,8 @@ class Executor:
         for facts in self._stages(plan):
             yield facts
         for launch in plan.launches[1:]:
-            alone = replace(plan, launches=[launch], candidates=[], comments=[], targets=[])
-            own = [site for site in plan.sites if site.config and site.path == plan.path]
-            *_, more = self._stages(replace(alone, sites=own))
+            alone = replace(plan, launches=[launch], candidates=[], comments=[], sites=[], targets=[])
+            *_, more = self._stages(alone)
             facts = facts.joined_with(more)
             yield facts
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from forewarn.check import archives
-from forewarn.check.build_report import is_ignored, outcome_of, refusal_of
-from forewarn.check.executor import Executor
-from forewarn.check.shape_hints import Viewer
+from forewarn.checker import archives
+from forewarn.checker.build_report import is_ignored, outcome_of, refusal_of
+from forewarn.checker.executor import Executor
+from forewarn.checker.shape_hints import Viewer
 from forewarn.diagnostics.facts import Facts
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.discovery.planning import Planner
