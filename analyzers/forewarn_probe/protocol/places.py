@@ -22,6 +22,7 @@ class Span(Message):
 class Frame(Message):
     span: Span
     function: str
+    """Its qualified name, as `Net.forward`."""
     numbers: dict[str, int] = field(default_factory=dict)
     """The integers in scope, by the name that the code would use: `width`, `self.width`, `config.width`."""
 

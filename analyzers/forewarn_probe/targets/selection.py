@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -109,6 +110,12 @@ def _ask(question: Question, plan: Plan) -> None:
         answer = Answer(unavailable=error.doubt) if named else Answer(doubt=error.doubt)
     except Exception as error:
         answer = Answer(doubt=Doubt("backend", faults.summary(error)))
+    # A refusal with no place would not be shown, so it goes where its layer or its model is built.
+    built = [place.frame() for place in layers.built_at(example.model)]
+    answer.refusals = [
+        each if each.stack or not asked else replace(each, stack=(each.layer.built if each.layer else built)[:1])
+        for each in answer.refusals
+    ]
     channel.emit(Verdict(example.key, target, asked, **vars(answer), guessed=example.kind == "inferred"))
 
 
