@@ -94,6 +94,7 @@ def test_a_wrong_fix_is_given_up_at_its_first_fault(project, monkeypatch):
     project.write("model.py", net(layers, "h = self.a(x)\nreturn self.c(h) + self.b(h)"))
     (finding,) = project.outcome().files[0].diagnostics
     assert [fix.title for fix in finding.fixes] == ["Change 32 to 64"]
-    failed = [kinds for kinds in runs[1:] if Fault in kinds]
+    # The second run is the search for slips.
+    failed = [kinds for kinds in runs[2:] if Fault in kinds]
     assert failed
     assert all(kinds[-1] is Fault for kinds in failed)

@@ -43,15 +43,15 @@ ATTEND = "self.attend = nn.MultiheadAttention(4, 2)"
 OUTPUT = "model = Net().to(device)\nout = model(torch.rand(2, 4, device=device))\n"
 # The program, the code under the squiggle, and the text of the first fix.
 FAULTY = {
-    "arange": (program("return self.fc(x) + torch.arange(4)"), "self.fc(x) + torch.arange(4)", "4, device=x.device"),
+    "arange": (program("return self.fc(x) + torch.arange(4)"), "torch.arange(4)", "4, device=x.device"),
     "mask": (
         program("mask = torch.ones(2, 4).tril() == 0\nreturn x.masked_fill(mask, 0)"),
-        "x.masked_fill(mask, 0)",
+        "mask",
         "4, device=x.device",
     ),
     "attribute": (
         program("return x * self.scale", "self.scale = torch.ones(4) * 2"),
-        "x * self.scale",
+        "self.scale",
         'self.register_buffer("scale", torch.ones(4) * 2, persistent=False)',
     ),
     "list": (
@@ -69,15 +69,15 @@ FAULTY = {
         "self.rnn(x, (h, h))",
         "3, device=x.device",
     ),
-    "input": (program(script="model = Net().to(device)\nx = torch.rand(2, 4)\nmodel(x)"), "self.fc(x)", "x.to(device)"),
+    "input": (program(script="model = Net().to(device)\nx = torch.rand(2, 4)\nmodel(x)"), "x", "x.to(device)"),
     "dropped move": (
         program(script="model = Net().cuda()\nx = torch.rand(2, 4)\nx.cuda()\nmodel(x)"),
-        "self.fc(x)",
+        "x",
         "x = x.cuda()",
     ),
     "target": (
         program(script=LOADER + "for x, y in loader:\n    loss = F.cross_entropy(model(x.to(device)), y)"),
-        "F.cross_entropy(model(x.to(device)), y)",
+        "y",
         "y.to(device)",
     ),
     "numpy": (
@@ -90,15 +90,15 @@ FAULTY = {
         f"{PACK}(x, n, True)",
         "n.cpu()",
     ),
-    "index": (program("return torch.eye(4)[x.argmax(1)]"), "torch.eye(4)[x.argmax(1)]", "4, device=x.device"),
+    "index": (program("return torch.eye(4)[x.argmax(1)]"), "torch.eye(4)", "4, device=x.device"),
     "scalar as output": (
         program("total = torch.tensor(0.0)\ntotal += x.sum()\nreturn total"),
-        "total += x.sum()",
+        "total",
         "0.0, device=x.device",
     ),
     "legacy constructor": (
         program("w = torch.FloatTensor([1, 2, 3, 4])\nreturn x * w", script="nn.DataParallel(Net())(torch.rand(2, 4))"),
-        "x * w",
+        "w",
         "w.to(x.device)",
     ),
     "two states": (
@@ -115,17 +115,17 @@ FAULTY = {
             "    def forward",
             "    def start(self):\n        return torch.autograd.Variable(torch.ones(4))\n    def forward",
         ),
-        "x + self.start()",
+        "self.start()",
         "4, device=next(self.parameters()).device",
     ),
     "causal mask": (
         program(f"mask = {CAUSAL}(2)\nreturn self.attend(x, x, x, attn_mask=mask)", ATTEND),
-        "self.attend(x, x, x, attn_mask=mask)",
+        "mask",
         "2, device=x.device",
     ),
     "parameters in a list": (
         program("return x * self.all[0]", "self.all = [nn.Parameter(torch.ones(4))]"),
-        "x * self.all[0]",
+        "self.all[0]",
         "nn.ParameterList([nn.Parameter(torch.ones(4))])",
     ),
     "class weights": (
@@ -136,12 +136,12 @@ FAULTY = {
     "second model": (program(script=f"{OUTPUT}critic = Net()\ncritic(out)"), "self.fc(x)", "Net().to(device)"),
     "fetched": (
         program(script=f"{OUTPUT}y = torch.ones(2, 4).cuda()\nseen = out.cpu()\nright = (seen == y).sum()"),
-        "seen == y",
+        "seen",
         "seen.to(device)",
     ),
     "inferred input": (
         program("return self.fc(x) + torch.ones(4)", script="model = Net().to('mps')"),
-        "self.fc(x) + torch.ones(4)",
+        "torch.ones(4)",
         "4, device=x.device",
     ),
 }
@@ -242,12 +242,12 @@ def test_one_save_shows_each_tensor_once_and_the_shape_fault_behind_them(project
 
             def forward(self, x):
                 x = x * self.scale
-                #   ^^^^^^^^^^^^^^ device-mismatch: `self.scale` is on the CPU, but `x` is on the GPU
+                #       ^^^^^^^^^^ device-mismatch: `self.scale` is on the CPU, but `x` is on the GPU
                 x = x / self.scale
                 steps = torch.arange(4)
                 #       ^^^^^^^^^^^^^^^ cause
                 x = steps + x
-                #   ^^^^^^^^^ device-mismatch: `steps` is on the CPU, but `x` is on the GPU
+                #   ^^^^^ device-mismatch: `steps` is on the CPU, but `x` is on the GPU
                 return self.fc(x)
                 #      ^^^^^^^^^^ shape-mismatch
 

@@ -123,7 +123,10 @@ class ModelCoverage:
             called = re.compile(rf"(?<![\w.]){re.escape(entry.name)}\s*[(.]")
             built = entry.name if entry.ran and entry.ran.kind else f"{entry.name}(...)"
             given = ", ".join(map(_as_code, entry.ran.inputs)) if entry.ran else "torch.randn(...)"
-            template = None if any(map(called.search, written)) else guesses.get(entry.range, f"{built}({given})")
+            made = entry.ran.call if entry.ran and called.match(entry.ran.call or "") else None
+            template = (
+                None if any(map(called.search, written)) else guesses.get(entry.range, made or f"{built}({given})")
+            )
             yield ExampleSlot(entry.range, int(entry.key.rpartition(":")[2]), template)
 
     def name_of(self, key: str) -> tuple[str, Range]:

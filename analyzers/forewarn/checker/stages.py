@@ -13,8 +13,9 @@ from forewarn.diagnostics.outcome import Outcome
 from forewarn.discovery.planning import Planner
 from forewarn.fixes.advising import Adviser
 from forewarn.fixes.modernising import try_rewrites
+from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.review import Review
-from forewarn.fixes.verify import Recheck
+from forewarn.fixes.verify import Recheck, breaks_something, edited, loads_weights
 from forewarn.project.files import Files
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
@@ -70,7 +71,7 @@ class SourceCheck:
             yield self._outcome(facts), facts
         found = self._review.found(facts).items()
         shown = [use for use, finding in found if not is_ignored(finding, self._files, self._settings)]
-        if recheck and self._adviser.try_fixes(facts, recheck):
+        if recheck and self._adviser.try_fixes(facts, recheck, self._is_harmless):
             yield self._outcome(facts), facts
         try_rewrites(shown, self._review, facts, recheck)
         if self._viewer.wait() or self._review.fixes:
@@ -89,20 +90,46 @@ class SourceCheck:
         )
         return replace(outcome, view=self._viewer.view)
 
+    def _is_harmless(self, proposal: Proposal) -> bool:
+        """Each file that it edits is checked with all its callers, and no weights are loaded into what it changes."""
+        texts, read = edited(proposal.edits, self._files), dict(self._files.read)
+        for path in texts:
+            before, planner = self._copy({}), None
+            if path != self._source.path or self._launch:
+                planner = Planner(before[path], before, self._settings)
+                if (old := self._facts_of(planner)) is not None:
+                    after = self._copy(texts)
+                    new = self._facts_of(Planner(after[path], after, self._settings))
+                    if new is None or breaks_something(old, new, proposal.edits):
+                        return False
+                read |= before.read
+            if (planner or self._planner).cap:
+                return False
+        return not (proposal.in_model and any(loads_weights(each.text) for each in read.values()))
+
+    def _facts_of(self, planner: Planner) -> Facts | None:
+        plan = planner.plan()
+        return self._executor().final(replace(plan, targets=[])) if plan else None
+
+    def _copy(self, texts: Mapping[Path, str]) -> Files:
+        return Files(
+            {**self._files.buffers, **{each: source.text for each, source in self._files.read.items()}, **texts}
+        )
+
     def _recheck(
         self,
-        edited: Mapping[Path, str],
+        texts: Mapping[Path, str],
         targets: Sequence[str] = (),
         real: bool = False,
+        variants: bool = False,
         has_failed: Callable[[Facts], bool] = lambda facts: False,
     ) -> Facts | None:
-        files = self._files
-        copy = Files({**files.buffers, **{each: source.text for each, source in files.read.items()}, **edited})
+        copy = self._copy(texts)
         source = copy[self._source.path]
         plan = None if syntax_error_in(source) else Planner(source, copy, self._settings, self._launch).plan()
         if plan is None:
             return None
-        for facts in self._executor().stages(replace(plan, targets=list(targets), real=real)):
+        for facts in self._executor().stages(replace(plan, targets=list(targets), real=real, variants=variants)):
             # A wrong fix can break every block of a model, and going on past each of those takes seconds.
             if has_failed(_pruned(facts, plan)):
                 return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from forewarn_probe.protocol import (
     Differentiated,
     Doubt,
+    DtypeMismatch,
     Fault,
     Hazard,
     LayerTable,
@@ -116,6 +117,7 @@ class Facts:
             again = fault.example == "inferred" and any(
                 each.model != fault.model and _layers(each) & _layers(fault) for each in certain
             )
+            again |= _cast(fault) is not None and _cast(fault) in map(_cast, certain)
             if not fault.doubts and (fault.stack or (fault.layer and fault.layer.built)) and not again:
                 certain.append(fault)
         return certain
@@ -144,6 +146,13 @@ class Facts:
     @property
     def ran_out_of_time(self) -> bool:
         return any(gap.doubt.kind == "timeout" for run in self.runs for gap in run.gaps)
+
+
+def _cast(fault: Fault) -> Span | None:
+    """The one line that has given a model's weights, or a tensor, the dtype that does not fit."""
+    if not isinstance(mismatch := fault.mismatch, DtypeMismatch) or mismatch.role != "input" or not mismatch.operands:
+        return None
+    return mismatch.cast_at or mismatch.operands[0].typed
 
 
 def _layers(fault: Fault) -> set[Span]:

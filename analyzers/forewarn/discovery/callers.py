@@ -70,9 +70,8 @@ class Callers:
         called = {word for each in functions for word in each.words - {each.name}}
         functions.sort(key=lambda each: each.name in called)
         lines = [each.node.lineno for each in functions]
-        always = self._names_target(path)
-        sites = [CallSite(str(path), None, always)] if digest.script & leads else []
-        sites += [CallSite(str(path), line, always) for line in lines]
+        sites = [CallSite(str(path), None)] if digest.script & leads else []
+        sites += [CallSite(str(path), line) for line in lines]
         if len(sites) > _MOST_SITES_A_FILE:
             self.cap = self.cap or f"{_MOST_SITES_A_FILE} of those in `{path.name}`"
         return sites[:_MOST_SITES_A_FILE]

@@ -23,7 +23,7 @@ def target_sites(index: Index, offered: Mapping[Path, Set[str]]) -> list[CallSit
             if is_wanted and _names_model(target, each.path, index, offered) and not each.is_left_out():
                 above = (other.path for other in configs if other.path.parent in each.path.parents[1:])
                 primary = next((str(path) for path in above if _DEFAULTS.search(index.code(path))), None)
-                sites.append(CallSite(str(each.path), None, False, target, primary))
+                sites.append(CallSite(str(each.path), None, True, target, primary))
                 index.depend_on([each.path])
     return sites
 

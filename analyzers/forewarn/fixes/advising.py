@@ -1,6 +1,7 @@
 """The causes of a check's faults, which are known at once, and their fixes, which have to be tried."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import libcst as cst
 
@@ -9,10 +10,10 @@ from forewarn.fixes import rewrites, scripting
 from forewarn.fixes.candidates import causes_of, proposals_for
 from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.retargeting import Retargeter
-from forewarn.fixes.verify import Advice, Recheck, advise, place_of
+from forewarn.fixes.verify import Advice, Harmless, Recheck, advise, place_of
 from forewarn.project.files import Files, Unreadable
 from forewarn.rules.common.spot import Spot
-from forewarn_probe.protocol import Fault, Refusal, Verdict
+from forewarn_probe.protocol import Fault, Refusal, ShapeMismatch, Verdict
 
 _MOST_FAULTS = 8
 
@@ -26,20 +27,25 @@ class Adviser:
     def advice_on(self, fault: Fault) -> Advice:
         return self._tried.get(place_of(fault)) or Advice(causes_of(self._proposals_for(fault)), [])
 
-    def try_fixes(self, facts: Facts, recheck: Recheck) -> bool:
+    def try_fixes(self, facts: Facts, recheck: Recheck, is_harmless: Harmless) -> bool:
         """Return whether there was any to try."""
-        self._try_for_faults(facts, recheck)
+        self._try_for_faults(facts, recheck, is_harmless)
         self._try_for_refusals(facts, recheck)
         return bool(self._tried)
 
     def advice_on_refusal(self, refusal: Refusal) -> Advice:
         return self._tried.get(_site(refusal)) or Advice([], [])
 
-    def _try_for_faults(self, facts: Facts, recheck: Recheck) -> None:
+    def _try_for_faults(self, facts: Facts, recheck: Recheck, is_harmless: Harmless) -> None:
+        searched = recheck({}, variants=True) if any(map(_may_be_a_slip, facts.certain_faults)) else None
+        variants = {place_of(each): each.variants for each in reversed(searched.certain_faults)} if searched else {}
         for fault in (*facts.certain_faults, *facts.certain_hazards):
-            proposals, place = self._proposals_for(fault), place_of(fault)
+            if variants.get(place := place_of(fault)):
+                fault = replace(fault, variants=variants[place])
+                self._proposals.pop(place, None)
+            proposals = self._proposals_for(fault)
             if self._is_due(place) and any(each.edits for each in proposals):
-                self._tried[place] = advise(fault, proposals, facts, self._files, recheck)
+                self._tried[place] = advise(fault, proposals, facts, self._files, recheck, is_harmless)
 
     def _try_for_refusals(self, facts: Facts, recheck: Recheck) -> None:
         retargeter = Retargeter(facts, self._files, recheck)
@@ -65,6 +71,10 @@ class Adviser:
             except (Unreadable, cst.ParserSyntaxError, RecursionError):
                 self._proposals[place] = []
         return self._proposals[place]
+
+
+def _may_be_a_slip(fault: Fault) -> bool:
+    return fault.example != "inferred" and (fault.error == "IndexError" or isinstance(fault.mismatch, ShapeMismatch))
 
 
 def _rewrites(verdict: Verdict, refusal: Refusal, spot: Spot) -> Iterable[Proposal]:

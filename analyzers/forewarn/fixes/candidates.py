@@ -1,15 +1,17 @@
 """All the readings of one fault, likeliest first."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
 from forewarn.fixes import casts, devices, gradients, layout, pairing, sizes, weights
-from forewarn.fixes.proposal import Proposal
+from forewarn.fixes.proposal import Proposal, cause
 from forewarn.fixes.sizes import Resize
 from forewarn.project.files import Files
-from forewarn.report import Related
+from forewarn.report import Edit, Related
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import fixed_factor, follows_input
 from forewarn_probe.protocol import (
@@ -28,6 +30,7 @@ from forewarn_probe.protocol import (
     IndexMismatch,
     JoinMismatch,
     KernelMismatch,
+    LabelMismatch,
     MatmulMismatch,
     Mismatch,
     NonScalarLoss,
@@ -36,21 +39,25 @@ from forewarn_probe.protocol import (
     OverwrittenTensor,
     RankMismatch,
     ReshapeMismatch,
+    ShapeMismatch,
     Size,
     StaleWeights,
     StrideMismatch,
     TargetMismatch,
     UnpackMismatch,
     UnsafeGlobal,
+    Variant,
     WeightsMismatch,
     WrongFormat,
 )
 
 _MOST_CAUSES = 4
+_PARTS = "the shapes may part here"
 
 
 def proposals_for(fault: Fault, files: Files) -> list[Proposal]:
     found = _by_kind(fault.mismatch, Spot(files, fault.stack, fault.layer)) if fault.mismatch else iter(())
+    found = itertools.chain(found, _where_they_part(fault, files), map(partial(_of_variant, files), fault.variants))
     if fault.mismatch and fault.example == "inferred":
         found = _under_guesses(fault.mismatch, found, files)
     unique: dict[object, Proposal] = {}
@@ -62,8 +69,27 @@ def proposals_for(fault: Fault, files: Files) -> list[Proposal]:
 def causes_of(proposals: list[Proposal]) -> list[Related]:
     places: dict[object, Related] = {}
     for each in proposals:
-        places.setdefault((each.cause.path, each.cause.range), each.cause)
+        # Several slips on one line are one place to look.
+        where = each.cause.range.start.line if each.cause.message == _PARTS else each.cause.range
+        places.setdefault((each.cause.path, where), each.cause)
     return list(places.values())[:_MOST_CAUSES]
+
+
+def _of_variant(files: Files, variant: Variant) -> Proposal:
+    source = files[variant.span.path]
+    where = source.range_of(variant.span)
+    here = cause(source.path, where, _PARTS)
+    return Proposal(variant.score, here, variant.title, [Edit(str(source.path), variant.text, where)], variant.reading)
+
+
+def _where_they_part(fault: Fault, files: Files) -> Iterator[Proposal]:
+    """Where each side was last worked on before the line that fails."""
+    own = fault.stack[0].span if fault.stack else None
+    for operand in fault.mismatch.operands[:2] if isinstance(fault.mismatch, ShapeMismatch) else ():
+        for span in [each for each in operand.made if own is None or (each.path, each.line) != (own.path, own.line)][
+            :1
+        ]:
+            yield Proposal(-1.0, layout.at_span(span, f"the tensor that is {operand.shape} comes from here", files))
 
 
 def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
@@ -72,9 +98,12 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
         case FeatureMismatch():
             if expected and got:
                 yield from _features(mismatch, expected, got, spot)
-        case JoinMismatch() | BroadcastMismatch() | MatmulMismatch() | TargetMismatch():
+        case JoinMismatch() | BroadcastMismatch() | MatmulMismatch() | LabelMismatch() | TargetMismatch():
             if expected and got:
-                yield from sizes.between(expected, got, files, lead=0)
+                for each in sizes.between(expected, got, files, lead=0):
+                    # A size of 1 fits by broadcasting or by luck, whatever was meant.
+                    is_a_trick = each.bends and each.title.endswith(" to 1") and not isinstance(mismatch, LabelMismatch)
+                    yield replace(each, score=each.score - 2, edits=[]) if is_a_trick else each
                 if isinstance(mismatch, JoinMismatch | BroadcastMismatch) and (_is_a_side(expected) or _is_a_side(got)):
                     yield from layout.aligning(mismatch, spot)
         case RankMismatch():
@@ -92,7 +121,9 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
             yield from layout.input_sizes(got, files) if got else ()
         case IndexMismatch(index=index):
             if expected and index is not None and index >= expected.value:
-                yield from sizes.propose(Resize(expected, index + 1, 1.0, can_be_safe=False), files)
+                for each in sizes.propose(Resize(expected, index + 1, 1.0, can_be_safe=False), files):
+                    is_a_marker = mismatch.is_alone and mismatch.role == "label"
+                    yield replace(each, score=-2.0, edits=[]) if is_a_marker else each
                 if mismatch.role and (typed := mismatch.operands[0].typed):
                     yield Proposal(-1.0, layout.at_span(typed, "the indices are made here", files))
         case DeviceMismatch():
@@ -126,11 +157,21 @@ def _features(mismatch: FeatureMismatch, expected: Size, got: Size, spot: Spot) 
     misplaced = unbatched or _is_a_side(got)
     lead = 2.5 if got.source in ("product", "sum") else 0.5
     for proposal in sizes.between(expected, got, spot.files, lead):
-        if misplaced and laid_out:
+        if kind == "Linear" and rank == 4 and _is_meant_flat(mismatch, expected, got):
+            yield replace(proposal, score=-2.0, edits=[])
+        elif misplaced and laid_out:
             yield replace(proposal, score=proposal.score - 2, can_be_safe=False, in_model=False)
         else:
-            doubtful = misplaced or (bool(laid_out) and proposal.score < sizes.SIMPLIFIES)
+            # No slip of the hand is that large, so the input is likelier to be of another kind.
+            is_far_off = got.source == "op" and max(expected.value, got.value) > 8 * min(expected.value, got.value)
+            doubtful = misplaced or is_far_off or (bool(laid_out) and proposal.score < sizes.SIMPLIFIES)
             yield replace(proposal, can_be_safe=False) if doubtful else proposal
+
+
+def _is_meant_flat(mismatch: FeatureMismatch, expected: Size, got: Size) -> bool:
+    """The layer was sized for all of a map's channels. Resized to one row, it would run and mean something else."""
+    channels = mismatch.others[1] if mismatch.others else got
+    return channels.source == "layer" and expected.value % channels.value == 0 and expected.value > 4 * got.value
 
 
 def _under_guesses(mismatch: Mismatch, proposals: Iterator[Proposal], files: Files) -> Iterator[Proposal]:

@@ -19,14 +19,18 @@ def casts(mismatch: DtypeMismatch, spot: Spot) -> Iterator[Proposal]:
     call = cast_to(wanted)
     # Any other cast drops fractions, or hides that the tensor is not what the layer is for.
     harmless = (operand.dtype, wanted) == ("float64", "float32")
-    if typed := operand.typed:
-        here = at_span(typed, f"it becomes {operand.dtype} here", spot.files)
+    # A mask is cast where it was last worked on, since other code may want it as it is.
+    typed = operand.made[0] if mismatch.role == "mask" and operand.made else operand.typed
+    if typed:
+        here = at_span(typed, f"it {'becomes' if typed == operand.typed else 'is'} {operand.dtype} here", spot.files)
         source = spot.files[typed.path]
         last = next((span for span in operand.made if (span.path, span.line) == (typed.path, typed.line)), typed)
         where = source.range_of(last)
         node = source.enclosing(where, cst.BaseExpression)  # type: ignore[type-abstract]
         edits = appending(source, node, call) if node and source.ranges[node].end == where.end else []
         yield Proposal(2.0, here, f"Add {quote('.' + call)} where it is made", edits, "cast", harmless)
+    if mismatch.cast_at:
+        yield Proposal(2.5, at_span(mismatch.cast_at, f"the weights become {wanted} here", spot.files))
     nodes = spot.operands()
     if (position := mismatch.position) is not None and position < len(nodes):
         here = cause(spot.source.path, spot.source.ranges[nodes[position]], f"this is {operand.dtype}")

@@ -71,7 +71,7 @@ def _applied(call: str, score: float, spot: Spot) -> Iterator[Proposal]:
         gap = " " if before.strip() else source.tree.default_newline + before
         edit = Edit(str(source.path), f"{package}.Flatten(),{gap}", Range(start, start))
         here = cause(source.path, source.ranges[built], "nothing flattens its input")
-        yield Proposal(score, here, f"Add {quote(package + '.Flatten()')} before it", [edit], call, True)
+        yield Proposal(score, here, f"Add {quote(package + '.Flatten()')} before it", [edit], call, True, True)
     for node in spot.operands()[:1]:
         here = cause(spot.source.path, spot.source.ranges[node], "the input is passed as it is")
         title = f"Add {quote('.' + call)}"
@@ -113,7 +113,7 @@ def reshaping(mismatch: ReshapeMismatch, spot: Spot) -> Iterator[Proposal]:
         title = f"Change {old if old.isdigit() else quote(old)} to {per_item}"
         if twins := list(_linear_inputs(source, source.ranges[call], wanted[1], old)):
             edits = [edit, *(replacing(source, node, str(per_item)) for node in twins)]
-            yield Proposal(1.5, here, f"{title}, here and in the `Linear`", edits, "flat size", True)
+            yield Proposal(1.5, here, f"{title}, here and in the `Linear`", edits, "flat size", True, True)
         yield Proposal(1.0, here, title, [edit], "flat size", True)
     else:
         yield Proposal(-0.5, cause(source.path, source.ranges[call], "the shape is set here"))
@@ -203,10 +203,15 @@ def input_sizes(size: Size, files: Files) -> Iterator[Proposal]:
         rounded = [
             each for each in dict.fromkeys(size.value + -size.value % step for step in (8, 32)) if each != size.value
         ]
-        yield Proposal(-0.2, here)
+        yield Proposal(-1.5, here)
         for new in rounded if term.is_literal else ():
             yield Proposal(
-                -0.2, here, f"Change {term.code} to {new}", [replacing(term.source, term.node, str(new))], "input"
+                -1.5,
+                here,
+                f"Change {term.code} to {new}",
+                [replacing(term.source, term.node, str(new))],
+                "input",
+                bends=True,
             )
 
 

@@ -23,7 +23,9 @@ class Proposal:
     """Proposals that share it are spellings of one idea, and no rivals."""
     can_be_safe: bool = False
     in_model: bool = False
-    """Whether it resizes a layer where that is built, and not an input or an argument from outside."""
+    """Whether it changes a layer where that is built, and with it the weights' names or shapes."""
+    bends: bool = False
+    """Whether it changes the data to fit. That is offered only where nothing else passes."""
 
 
 def cause(path: Path, where: Range, message: str) -> Related:

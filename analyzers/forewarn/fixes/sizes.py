@@ -93,6 +93,7 @@ def propose(resize: Resize, files: Files) -> Iterator[Proposal]:
             reading,
             safe and evidence > -1,
             size.source == "layer",
+            size.source == "op",
         )
     for at, origin in enumerate([] if term.is_literal else list(origins(term, resize.wanted, files))[:3]):
         yield _at_origin(
@@ -119,6 +120,7 @@ def _at_origin(origin: Origin, score: float, what: str, resize: Resize, files: F
         title,
         [edit],
         f"{origin.path}{origin.range}",
+        bends=resize.size.source == "op",
     )
 
 
@@ -228,7 +230,7 @@ def swapped(expected: Size, got: Size, files: Files) -> Iterator[Proposal]:
             here = cause(
                 first.source.path, first.range, f"{quote(expected.parameter)} and {quote(output)} may be swapped"
             )
-            yield Proposal(2.5, here, f"Swap {quote(first.code)} and {quote(second.code)}", edits, "swap", True)
+            yield Proposal(2.5, here, f"Swap {quote(first.code)} and {quote(second.code)}", edits, "swap", True, True)
 
 
 def dividing(count: Size, width: Size, files: Files) -> Iterator[Proposal]:

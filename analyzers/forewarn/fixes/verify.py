@@ -1,5 +1,6 @@
 """Applies each proposal to a copy, checks again, and keeps those that pass."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,26 +11,32 @@ from forewarn.diagnostics.facts import Facts
 from forewarn.fixes import editing
 from forewarn.fixes.candidates import causes_of
 from forewarn.fixes.proposal import CLEAR_LEAD, Proposal
+from forewarn.fixes.sizes import SIMPLIFIES
 from forewarn.project.files import Files
 from forewarn.report import Edit, Fix, Position, Related
-from forewarn_probe.protocol import Fault, Span
+from forewarn_probe.protocol import DtypeMismatch, Fault, Span
 
-_MOST_TRIES = 8
+_MOST_TRIES = 12
 _MOST_FIXES = 4
 
 
 class Recheck(Protocol):
     def __call__(
         self,
-        edited: Mapping[Path, str],
+        texts: Mapping[Path, str],
         targets: Sequence[str] = (),
         real: bool = False,
+        variants: bool = False,
         has_failed: Callable[[Facts], bool] = ...,
     ) -> Facts | None:
         """The facts with these texts in place of the files' own.
 
         None where they do not parse, or as soon as `has_failed` says so of the facts until then.
         """
+
+
+Harmless = Callable[[Proposal], bool]
+"""Whether the rest of the project is no worse off with an edit."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,9 @@ class _Passed:
     outputs: list[str]
 
 
-def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files, recheck: Recheck) -> Advice:
+def advise(
+    fault: Fault, proposals: list[Proposal], before: Facts, files: Files, recheck: Recheck, is_harmless: Harmless
+) -> Advice:
     passed: list[_Passed] = []
     tried: list[Proposal] = []
     judge, has_failed = (_judge_hazard, _leaves_a_hazard) if fault in before.hazards else (_judge, _leaves_a_fault)
@@ -58,16 +67,36 @@ def advise(fault: Fault, proposals: list[Proposal], before: Facts, files: Files,
             tried.append(proposal)
             after = recheck(edited(proposal.edits, files), has_failed=partial(has_failed, proposal, fault, before))
             passed += filter(None, [judge(proposal, fault, before, after)] if after else [])
+    failed = [each for each in tried if all(each is not other.proposal for other in passed)]
     passed = [each for each in passed if each.clean] or passed
     untried = [each for each in proposals if each not in tried]
-    fixes = [
-        Fix(
-            each.proposal.title, True, each is passed[0] and _is_safe(each, passed, untried, tried), each.proposal.edits
-        )
-        for each in passed[:_MOST_FIXES]
-    ]
+    is_safe = bool(passed) and _is_safe(passed[0], passed, untried, tried) and not fault.after_a_guess
+    is_safe = is_safe and _outweighs_slips(passed, fault) and is_harmless(passed[0].proposal)
     good = [each.proposal for each in passed]
-    return Advice(causes_of([*good, *(each for each in proposals if each not in good)]), fixes)
+    slips = {each.reading for each in fault.variants}
+    offered = [each for each in good if not each.bends] if any(each.reading in slips for each in good) else good
+    fixes = [Fix(each.title, True, is_safe and each is good[0], each.edits) for each in offered[:_MOST_FIXES]]
+    # The same call may be missing where the tensor is made, or where it is used.
+    twins = (
+        [each for each in untried if each.reading in slips and each.reading == offered[0].reading] if offered else []
+    )
+    rest = sorted(
+        (each for each in proposals if each not in offered),
+        key=lambda each: each.score - 2 * (each in failed),
+        reverse=True,
+    )
+    rest = [each for each in rest if not (each in failed and each.reading in slips)]
+    causes = causes_of([*offered[:1], *twins[:1], *offered[1:], *rest])
+    if isinstance(fault.mismatch, DtypeMismatch) and (cast := fault.mismatch.cast_at):
+        causes.sort(key=lambda each: (each.path, each.range.start.line) != (cast.path, cast.line))
+    return Advice(causes, fixes)
+
+
+def _outweighs_slips(passed: list[_Passed], fault: Fault) -> bool:
+    """A layer can be resized to suit almost any slip before it."""
+    best, slips = passed[0].proposal, {each.reading for each in fault.variants}
+    rivals = [each.proposal for each in passed[1:] if each.proposal.reading in slips - {best.reading}]
+    return not rivals or not best.in_model or best.score >= SIMPLIFIES + max(each.score for each in rivals) / 2
 
 
 def edited(edits: list[Edit], files: Files) -> dict[Path, str]:
@@ -75,6 +104,23 @@ def edited(edits: list[Edit], files: Files) -> dict[Path, str]:
     return {
         Path(path): editing.apply(files[path].text, [each for each in edits if each.path == path]) for path in paths
     }
+
+
+def breaks_something(before: Facts, after: Facts, edits: list[Edit]) -> bool:
+    """Also where the new error is doubted: a guess excuses no edit."""
+    known = {(place_of(each, edits), *(frame.span.path for frame in each.stack)) for each in before.faults}
+    return any(
+        (place_of(each), *(frame.span.path for frame in each.stack)) not in known
+        for each in after.faults
+        if each.example != "inferred"
+    )
+
+
+def loads_weights(text: str) -> bool:
+    """Also in a branch that no run has taken."""
+    return bool(
+        re.search(r"^[^#\n]*\b(torch\.load|load_file|load_model|load_from_checkpoint|\w+_url)\(", text, re.MULTILINE)
+    )
 
 
 def _leaves_a_fault(proposal: Proposal, fault: Fault, before: Facts, after: Facts) -> bool:

@@ -58,9 +58,11 @@ def write(path: Path, old: bytes, new: bytes) -> None:
     """Atomic: a reader, or a crash, finds the old file or the new one."""
     path = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(prefix=".forewarn-", dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
+        # Beside the file: on Windows it would keep the private permissions of a temporary folder.
+        handle, name = tempfile.mkstemp(prefix=".forewarn-", dir=path.parent)
+        try:
+            draft = Path(name)
+            with os.fdopen(handle, "wb") as file:
                 file.write(new)
                 file.flush()
                 os.fsync(file.fileno())
@@ -70,5 +72,7 @@ def write(path: Path, old: bytes, new: bytes) -> None:
             if path.read_bytes() != old:
                 raise Unwritable(_CHANGED)
             draft.replace(path)
+        finally:
+            Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise Unwritable(error.strerror or str(error)) from None

@@ -45,6 +45,8 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
     if not isinstance(mismatch, DeviceMismatch):
         return None
     message, hint = _words(mismatch, spot)
+    if mismatch.source not in (None, "layer") and (node := operand(mismatch, spot)):
+        spot.range = spot.source.ranges[node]
     return spot.finding(CODE, message, op=fault.op, hint=hint, related=[])
 
 

@@ -33,6 +33,8 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
             f"{spot.subject()} gets label {index} but has scores for only {size} {'class' if size == 1 else 'classes'}"
         )
         hint = f"Labels run from 0 to {size - 1}. Give the last layer one output for each class."
+        if mismatch.is_alone:
+            hint = f"Labels run from 0 to {size - 1}. Turn {index} into its class, or name it as `ignore_index`."
     elif role == "index":
         message = f"{spot.subject()} has {count(size, 'rows')} but gets index {index}"
         if index >= size and mismatch.expected.layer:

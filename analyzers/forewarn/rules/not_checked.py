@@ -41,6 +41,7 @@ _KINDS: dict[DoubtKind, tuple[str, str]] = {
     "no-forward": ("it has no `forward` of its own, and no subclass of it ran", _COMMENT),
     "no-input": ("no example calls it, and the best guess raises {text}", _COMMENT),
     "example": ("the example raises {text}", "Mend the comment. It is plain Python, run in the file's scope."),
+    "unfilled": ("it still has a `...` in it", "Put the real arguments there."),
     "import": ("{code} is not installed", "Install it, or choose the interpreter that has it with `--python`."),
     "removed": ("it imports {code}, which torch has removed", "Mend that import first."),
     "syntax": ("there is a syntax error: {text}", "Mend it."),

@@ -29,6 +29,7 @@ from forewarn_probe.protocol import (
     FeatureMismatch,
     JoinMismatch,
     KernelMismatch,
+    LabelMismatch,
     MatmulMismatch,
     OtherShapeMismatch,
     RankMismatch,
@@ -74,6 +75,8 @@ def _words(fault: Fault, mismatch: ShapeMismatch, spot: Spot) -> Words:
             return _broadcast(mismatch, spot)
         case MatmulMismatch():
             return _matmul(mismatch, spot)
+        case LabelMismatch():
+            return _label(mismatch, spot)
         case TargetMismatch():
             return _batch(mismatch, spot)
         case ReshapeMismatch():
@@ -144,6 +147,13 @@ def _matmul(mismatch: MatmulMismatch, spot: Spot) -> Words:
         f"cannot multiply {left} by {right}: the inner sizes are {mismatch.expected.value} and {mismatch.got.value}"
     )
     return message, "Make the inner sizes equal, or transpose one side."
+
+
+def _label(mismatch: LabelMismatch, spot: Spot) -> Words:
+    assert mismatch.expected and mismatch.got
+    first, other = mismatch.operands
+    sizes = f"{explained(mismatch.expected)} in {first.shape} and {explained(mismatch.got)} in {other.shape}"
+    return f"{spot.subject()} needs one size for {mismatch.label}, but gets {sizes}", "Check the order of their axes."
 
 
 def _batch(mismatch: TargetMismatch, spot: Spot) -> Words:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from types import FrameType
 from typing import cast
 
@@ -12,13 +13,13 @@ import torch
 from torch import nn
 
 from forewarn_probe import guard
-from forewarn_probe.diagnosis import evidence, recovery
+from forewarn_probe.diagnosis import evidence, recovery, variants
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
 from forewarn_probe.engine import calls, layers, stages
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import failed_call, recorder
 from forewarn_probe.guard import overlay
-from forewarn_probe.protocol import Doubt, DoubtKind, Fault, Layer, Span, Unchecked
+from forewarn_probe.protocol import Doubt, DoubtKind, DtypeMismatch, Fault, Layer, Span, StrideMismatch, Unchecked
 from forewarn_probe.runtime import channel, doubts
 from forewarn_probe.runtime.places import is_user_file, last_link, numbers_in, raised_in, receiver, sources
 
@@ -78,7 +79,13 @@ def examine(error: BaseException) -> Fault | None:
 
 
 def report(fault: Fault, error: BaseException) -> None:
-    channel.emit(fault)
+    is_about_shapes = fault.error == "IndexError" or (
+        fault.mismatch and not isinstance(fault.mismatch, (DtypeMismatch, StrideMismatch))
+    )
+    is_wanted = (
+        calls.state.program.plan.variants and is_about_shapes and not fault.doubts and fault.example != "inferred"
+    )
+    channel.emit(replace(fault, variants=variants.of(error, fault.mismatch)) if is_wanted else fault)
     if fault.doubts:
         return
     visits = calls.trail(error)
@@ -197,6 +204,7 @@ def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
         calls.state.kind,
         recorder.ops - calls.state.started if visits else -1,
         rows if mismatch and (rows == 1 or any(rows in each.shape for each in mismatch.operands)) else None,
+        bool(stages.current.guesses),
     )
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import sizes
 from forewarn_probe.engine import layers
+from forewarn_probe.engine.cuda import moves
 from forewarn_probe.engine.hollow import is_tainted
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import Op, Value, failed_call, value_of
@@ -25,6 +26,7 @@ from forewarn_probe.protocol import (
     IndexMismatch,
     JoinMismatch,
     KernelMismatch,
+    LabelMismatch,
     MatmulMismatch,
     Mismatch,
     Operand,
@@ -96,7 +98,7 @@ def diagnose(scene: Scene) -> Mismatch | None:
         return _dtype(scene)
     if _INDEX.search(scene.message) and "selected index k" not in scene.message:
         return _index(scene)
-    for explain in (_layer_input, _kernel, _reshape, _join, _product, _loss, _broadcast):
+    for explain in (_layer_input, _kernel, _reshape, _join, _product, _einsum, _attention, _loss, _broadcast):
         # An op's arguments can be anything at all when it fails. The plain wording then still holds.
         with suppress(LookupError, ArithmeticError, TypeError, ValueError, AttributeError):
             if mismatch := next(explain(scene), None):
@@ -166,6 +168,15 @@ def _dtype(scene: Scene) -> Mismatch:
         wanted, role = torch.int64, "index"
     elif name.startswith("masked_") and len(values) > 1 and values[1].dtype != torch.bool:
         odd, wanted, role = values[1], torch.bool, "mask"
+    elif (
+        name == "scaled_dot_product_attention"
+        and "attn_mask" in scene.message
+        and not values[-1].dtype.is_floating_point
+    ):
+        # As floats, its ones and zeros would be added to the scores.
+        odd, wanted, role = values[-1], torch.bool, "mask"
+    elif "mask" in scene.message and not name.startswith("masked_"):
+        odd = None  # In torch's attention layers true hides a position, so no cast is known to keep the meaning.
     elif name == "where" and odd and odd.dtype != torch.bool:
         wanted, role = torch.bool, "condition"
     elif "ind" in scene.message.lower() and len(values) > 1 and values[1].dtype != torch.int64:
@@ -181,8 +192,16 @@ def _dtype(scene: Scene) -> Mismatch:
         wanted = torch.get_default_dtype()
     if odd is None or wanted is None:
         return DtypeMismatch(scene.operands(*values))
+    cast = moves.cast_at(scene.layer) if scene.layer and weight is not None and weight.dtype == wanted else None
     name, at = str(wanted).removeprefix("torch."), values.index(odd)
-    return DtypeMismatch(scene.operands(odd), wanted=name, role=role, input=_input_behind(odd), position=at)
+    return DtypeMismatch(
+        scene.operands(odd),
+        wanted=name,
+        role=role,
+        input=_input_behind(odd),
+        position=at,
+        cast_at=cast.span() if cast else None,
+    )
 
 
 def _input_behind(value: Value) -> str | None:
@@ -212,6 +231,7 @@ def _index(scene: Scene) -> Mismatch:
                 index=max(outside, key=abs),
                 role="label" if at else "index",
                 position=at,
+                is_alone=len(set(outside)) == 1 and outside[0] > limit.value,
             )
     found = re.search(r"index (-?\d+) is out of bounds for dimension (\d+) with size (\d+)", scene.message)
     if found and scene.values:
@@ -237,6 +257,15 @@ def _layer_input(scene: Scene) -> Iterator[Mismatch]:
         expected = sizes.setting(scene.layer, port.parameter, port.size, scene.root)
         others = [scene.follow(value, axis) for axis in range(rank)]
         yield FeatureMismatch(scene.operands(value), expected, others[port.axis], port.axis, port.unit, others)
+    if isinstance(scene.layer, nn.RNNBase) and rank == 3:
+        rnn, batch = scene.layer, 0 if scene.layer.batch_first else 1
+        for state in (each for each in scene.inputs[1:] if len(each.shape) == 3):
+            if state.shape[1] != value.shape[batch]:
+                yield LabelMismatch(*scene.between(value, batch, state, 1), "the batch")
+            if state.shape[0] != (count := rnn.num_layers * (1 + rnn.bidirectional)):
+                expected = sizes.setting(rnn, "num_layers", rnn.num_layers, scene.root)
+                expected = Size(count, "product", parts=[Size(2, "op"), expected]) if rnn.bidirectional else expected
+                yield FeatureMismatch(scene.operands(state), expected, scene.follow(state, 0), 0, "layers in its state")
     if isinstance(scene.layer, (nn.RNNBase, nn.RNNCellBase)):
         for state in scene.inputs[1:]:
             if state.shape and state.shape[-1] != scene.layer.hidden_size and not getattr(scene.layer, "proj_size", 0):
@@ -303,6 +332,30 @@ def _product(scene: Scene) -> Iterator[Mismatch]:
         inner = -2 if len(right.shape) > 1 else -1
         if left.shape[-1] != right.shape[inner]:
             yield MatmulMismatch(*scene.between(left, -1, right, inner))
+
+
+def _einsum(scene: Scene) -> Iterator[Mismatch]:
+    if scene.op and scene.op.name == "einsum":
+        first: dict[str, tuple[Value, int]] = {}
+        for labels, value in zip(scene.op.args[0].replace(" ", "").partition("->")[0].split(","), scene.values):
+            head, dots, tail = labels.partition("...")
+            axes = [*enumerate(head), *enumerate(tail, len(value.shape) - len(tail))]
+            for axis, label in axes if dots or len(labels) == len(value.shape) else ():
+                other, at = first.setdefault(label, (value, axis))
+                if other.shape[at] != value.shape[axis] and 1 not in (other.shape[at], value.shape[axis]):
+                    yield LabelMismatch(*scene.between(other, at, value, axis), f"`{label}`")
+
+
+def _attention(scene: Scene) -> Iterator[Mismatch]:
+    if scene.op and scene.op.name == "scaled_dot_product_attention":
+        query, key, value, *masks = scene.values
+        pairs = [(query, -1, key, -1, "a head's width"), (key, -2, value, -2, "the number of keys")]
+        for mask in masks:
+            pairs += [(key, -2, mask, -1, "the number of keys"), (query, -2, mask, -2, "the number of queries")]
+            pairs += [(query, axis, mask, axis, f"dimension {axis}") for axis in range(-3, -len(mask.shape) - 1, -1)]
+        for left, at, right, other, what in pairs:
+            if left.shape[at] != right.shape[other] and not (right in masks and right.shape[other] == 1):
+                yield LabelMismatch(*scene.between(left, at, right, other), what)
 
 
 def _loss(scene: Scene) -> Iterator[Mismatch]:

@@ -153,6 +153,17 @@ def _source_axis(op: Op, sources: Sequence[Value], value: Value, axis: int) -> t
         return first, dims[axis]
     if op.name in ("transpose", "swapaxes", "swapdims") and len(dims) == 2:
         return first, {dims[0]: dims[1], dims[1]: dims[0]}.get(axis, axis)
+    if op.name == "einsum" and "->" in (equation := str(op.args[0]).replace(" ", "")) and "..." not in equation:
+        given, _, result = equation.partition("->")
+        return next(
+            (each, labels.index(result[axis]))
+            for labels, each in zip(given.split(","), sources)
+            if result[axis] in labels
+        )
+    if op.name == "scaled_dot_product_attention" and axis == rank - 1:
+        return sources[2], axis
+    if op.name == "outer" and len(sources) == 2:
+        return sources[axis], 0
     if op.name in _PRODUCTS and len(sources) == 2 and axis == rank - 1 and len(sources[1].shape) > 1:
         return sources[1], len(sources[1].shape) - 1
     if op.name.startswith(("linear", "conv")) and len(sources) > 1 and "transpose" not in op.name:

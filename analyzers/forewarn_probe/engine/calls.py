@@ -139,10 +139,12 @@ def is_abstract(cls: type) -> bool:
     return empty or code.co_names[:1] == ("NotImplementedError",)
 
 
-def report_ran(module: nn.Module, inputs: list[str], outputs: list[str], values: Sequence[float] = ()) -> None:
+def report_ran(
+    module: nn.Module, inputs: list[str], outputs: list[str], values: Sequence[float] = (), call: str | None = None
+) -> None:
     if keys := keys_run_by(type(module)):
         for key in keys:
-            channel.emit(Ran(key, state.kind, inputs, outputs, values=list(values)))
+            channel.emit(Ran(key, state.kind, inputs, outputs, call=call, values=list(values)))
     elif _is_put_together(module) and (built := layers.model_key(module)):
         channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__, values=list(values)))
 
@@ -200,6 +202,25 @@ def as_source(value: object) -> str | None:
     return repr(value) if plain and len(repr(value)) < 400 else None
 
 
+def _as_a_comment(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    def code(value: Any) -> str:
+        if isinstance(value, Tensor):
+            seen = value_of(value)
+            sizes = ", ".join(map(str, seen.shape)) or "()"
+            fill = "ones" if seen.dtype == torch.bool else "zeros"
+            return (
+                f"torch.randn({sizes})" if seen.dtype == torch.float32 else f"torch.{fill}({sizes}, dtype={seen.dtype})"
+            )
+        if type(value) in (list, tuple) and len(value) <= 8 and leaves(value, Tensor):
+            items = ", ".join(map(code, value))
+            return f"[{items}]" if type(value) is list else f"({items},)"
+        return as_source(value) or "..."
+
+    given = ", ".join([*map(code, args), *(f"{name}={code(value)}" for name, value in kwargs.items())])
+    built = f"{type(module).__name__}({layers.construction_of(module).arguments})"
+    return f"{built}{'' if module.training else '.eval()'}({given})"
+
+
 def _arguments(frame: FrameType) -> list[tuple[str, object]]:
     code, variables = frame.f_code, frame.f_locals
     return [(name, variables.get(name)) for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]]
@@ -237,6 +258,7 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             raise doubts.Unavailable(lack)
         return result
     stages.current.drives += 1
+    call = _as_a_comment(module, args, kwargs) if id(module) not in stages.current.called else None
     stages.current.called.add(id(module))
     state.finished, state.started = {}, recorder.ops
     recorder.counted_from = recorder.ops
@@ -254,7 +276,7 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             for ran in keys_run_by(cls) if cls is not type(module) else ():
                 channel.emit(Ran(ran, state.kind, *types))
     if not owned or type(module) in layers.user_classes:
-        report_ran(module, inputs, types_of(result), _sample(result) if state.real else [])
+        report_ran(module, inputs, types_of(result), _sample(result) if state.real else [], call)
     has_weights = next(module.parameters(), None) is not None
     if has_weights or (type(module) in layers.user_classes and not stages.current.reached):
         stages.reach("forward", *([] if module.training and torch.is_grad_enabled() else ["evaluation"]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -25,6 +26,8 @@ def run(comment: Comment, module: ModuleType) -> None:
         syntax.add_statements(path, _parse(comment))
     except SyntaxError as error:
         return channel.emit(Unchecked(None, Doubt("example", f"SyntaxError: {error.msg}"), span=span))
+    if re.search(r"[(=] ?\.\.\.[,)]", comment.code):
+        return channel.emit(Unchecked(None, Doubt("unfilled", ""), span=span))
     variables["__builtins__"].update(_PRELUDE)
     own: dict[str, Any] = {}
     for statement in _parse(comment):

@@ -22,6 +22,7 @@ SIDE = 32
 _LENGTH = 8
 _IDS = re.compile(r"(^|_)(ids?|idx|ind(ex|ices)|tokens?|words?|labels?|positions?|pos)$")
 _LENGTHS = re.compile(r"(^|_)(len|lens|lengths?)$")
+_ONE_EACH = re.compile(r"t|time|time_?steps?|sigmas?|noise_level")
 _STATE = re.compile(r"hidden|h_?[x0c]?|(init_?|rnn_|prev_)?states?")
 _JAXTYPES = {"Int": "int64", "Integer": "int64", "Int64": "int64", "Bool": "bool", "Float64": "float64"}
 
@@ -87,7 +88,7 @@ def first_guess(model: nn.Module, method: Any, side: tuple[int, int] | None) -> 
             continue
         guess = GuessedInput(parameter.name, shape, "float32" if guesses else dtype)
         guess = _annotated(guess, annotations.get(parameter.name), model) or _by_use(
-            guess, annotations.get(parameter.name), usages.of_parameter(function, parameter.name)
+            guess, annotations.get(parameter.name), usages.of_parameter(function, parameter.name), not guesses
         )
         if (
             _STATE.fullmatch(parameter.name)
@@ -121,7 +122,7 @@ def _first_layer_takes(model: nn.Module) -> tuple[tuple[int, ...], str]:
     return tuple(shape), "float32"
 
 
-def _by_use(guess: GuessedInput, annotation: ast.expr | None, usage: usages.Usage) -> GuessedInput:
+def _by_use(guess: GuessedInput, annotation: ast.expr | None, usage: usages.Usage, is_first: bool) -> GuessedInput:
     kind, name = ast.unparse(annotation).lower() if annotation else "", guess.name.lower()
     if usage.rank and usage.rank != len(guess.shape):
         guess = guess.with_rank(usage.rank)
@@ -137,6 +138,8 @@ def _by_use(guess: GuessedInput, annotation: ast.expr | None, usage: usages.Usag
         return replace(guess, form="list", keys=tuple(map(str, range(max(usage.length, 2)))))
     if _LENGTHS.search(name):
         return replace(guess, shape=(BATCH,), dtype="int64")
+    if _ONE_EACH.fullmatch(name) and usage.rank in (None, 0, 1) and not is_first:
+        return replace(guess, shape=(BATCH,))
     if "longtensor" in kind or (_IDS.search(name) and name not in ("tokens", "pos")):
         return replace(guess, shape=(BATCH, _LENGTH) if "label" not in name else (BATCH,), dtype="int64")
     return guess

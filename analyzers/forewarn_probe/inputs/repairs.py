@@ -85,6 +85,8 @@ def direct(subject: Subject, trial: Trial) -> Iterator[Guess]:
         if mismatch.role == "target" and wanted == "int64":
             yield guess.giving(replace(given, dtype=wanted, shape=given.shape[:1] + given.shape[2:]))
         if mismatch.role == "index":
+            # After the first input, it is as likely a class for each sample as a sequence.
+            yield from [guess.giving(replace(given, dtype=wanted, shape=(BATCH,)))] * (given != guess.tensors[0])
             yield guess.giving(replace(given, dtype=wanted, shape=(BATCH, 8)))
         yield guess.giving(replace(given, dtype=wanted))
     if isinstance(mismatch, (RankMismatch, UnpackMismatch)):

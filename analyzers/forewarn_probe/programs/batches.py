@@ -14,7 +14,7 @@ import torch
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.diagnosis.faults import FAULT
 from forewarn_probe.engine.missing import Missing
-from forewarn_probe.programs import compiling, gaps, program
+from forewarn_probe.programs import gaps, program
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import doubts, places, syntax
 from forewarn_probe.runtime.places import Place
@@ -28,7 +28,7 @@ def pinned_at(at: At) -> str | None:
     loop = syntax.statement_at(at)
     if not isinstance(loop, ast.For) or "forewarn:" not in places.sources[at[0]]:
         return None
-    header = compiling.lines_of(at[0])[loop.lineno - 1 : loop.body[0].lineno - 1]
+    header = places.lines_of(at[0])[loop.lineno - 1 : loop.body[0].lineno - 1]
     return next((found[1] for line in header if (found := _COMMENT.search(line))), None)
 
 

@@ -6,7 +6,6 @@ import __future__
 import ast
 import functools
 import os
-import re
 import sys
 import tokenize
 from collections.abc import Callable
@@ -48,7 +47,7 @@ class Unit:
 
 
 def compiled(path: str, statement: ast.stmt, flags: int) -> CodeType:
-    body = Instrumenter(path, lines_of(path), path in counted).block(rewrite(path, statement))
+    body = Instrumenter(path, places.lines_of(path), path in counted).block(rewrite(path, statement))
     return compile_tree(ast.Module(body, []), path, flags)
 
 
@@ -92,8 +91,3 @@ def parse(path: str) -> ast.Module:
     if notebooks.is_notebook(path):
         notebooks.adapt(tree, places.sources[path])
     return tree
-
-
-@context.cache
-def lines_of(path: str) -> list[str]:
-    return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", places.sources[path])]

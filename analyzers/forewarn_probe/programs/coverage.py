@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from forewarn_probe.flow.trace import Search
-from forewarn_probe.programs import compiling
 from forewarn_probe.programs.decisions import gives_up
 from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import STAGES, Doubt, Gap, NotRun, ScriptEnded, Span
@@ -88,7 +87,7 @@ def _untrained(run: Program, not_run: list[NotRun]) -> Iterator[Gap]:
 
 def _has_a_call(path: str, span: Span) -> bool:
     """Of `backward`, or of a function of the user's."""
-    called = re.findall(r"(\w+)\(", "".join(compiling.lines_of(path)[span.line - 1 : span.end_line]))
+    called = re.findall(r"(\w+)\(", "".join(places.lines_of(path)[span.line - 1 : span.end_line]))
     text = places.sources[path]
     return any(name == "backward" or re.search(rf"\bdef {name}\b", text) for name in called)
 

@@ -52,7 +52,7 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
 
 def _complete(path: str) -> Iterator[tuple[str, Doubt]]:
     # `inspect` must read the text that ran, saved or not. An entry with no time is never checked against the disk.
-    linecache.cache[path] = (len(places.sources[path]), None, compiling.lines_of(path), path)
+    linecache.cache[path] = (len(places.sources[path]), None, places.lines_of(path), path)
     variables = vars(program.current.loaded[path])
     # Only a method that a model may run is worth an import.
     methods = [code for code in _plain(path).values() if "self" in code.co_varnames or code.co_argcount]

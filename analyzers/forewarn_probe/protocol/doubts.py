@@ -15,7 +15,8 @@ DoubtKind = Literal[
     "hardware", "hub", "import", "kernel", "left-out", "legacy-graph", "limit", "loop", "member", "memory",
     "memory-limit", "nested", "no-code", "no-example", "no-forward", "no-input", "ops", "opset", "other-opset",
     "placeholder", "pretrained", "provider", "refused", "removed", "run", "search", "stand-in", "syntax", "timeout",
-    "too-large", "torch-version", "training", "transform", "unmeasured", "unreadable", "unset", "untrained", "values",
+    "too-large", "torch-version", "training", "transform", "unmeasured", "unreadable", "unset", "untrained", "unfilled",
+    "values",
     "weights-code", "weights-damaged", "weights-guess", "weights-kind", "weights-large", "weights-pointer",
     "weights-stale", "weights-wrapper",
 ]  # fmt: skip

@@ -7,7 +7,19 @@ from dataclasses import dataclass, field
 from forewarn_probe.protocol.doubts import Doubt
 from forewarn_probe.protocol.messages import Message
 from forewarn_probe.protocol.mismatches import Mismatch
-from forewarn_probe.protocol.places import Frame, Layer
+from forewarn_probe.protocol.places import Frame, Layer, Span
+
+
+@dataclass(frozen=True)
+class Variant(Message):
+    """A small edit to the code that led to a fault, which may be what was meant."""
+
+    span: Span
+    text: str
+    title: str
+    reading: str
+    """The same for one idea at several places."""
+    score: float
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,10 @@ class Fault(Message):
     """How many ops of the model's call had run."""
     short_batch: int | None = None
     """The rows of a loader's short last batch, if the fault came with it."""
+    after_a_guess: bool = False
+    """Whether the run had made up a value, such as the number of ranks."""
+    variants: list[Variant] = field(default_factory=list, compare=False)
+    """Where the plan asks for them, the likeliest first."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,13 @@ class MatmulMismatch(_Mismatch):
 
 
 @dataclass(frozen=True)
+class LabelMismatch(_Mismatch):
+    """Two axes that an op takes to be the same, such as those with one letter in `einsum`."""
+
+    label: str = ""
+
+
+@dataclass(frozen=True)
 class TargetMismatch(_Mismatch):
     """A loss's input against its target."""
 
@@ -103,6 +110,8 @@ class DtypeMismatch(_Mismatch):
     role: str = "input"
     input: str | None = None
     """The guessed input from which it has its dtype."""
+    cast_at: Span | None = None
+    """Where the layer's weights were given the wanted dtype."""
     position: int | None = None
 
 
@@ -112,6 +121,8 @@ class IndexMismatch(_Mismatch):
 
     index: int | None = None
     role: Literal["index", "label"] | None = None
+    is_alone: bool = False
+    """Whether one value lies far outside, as 255 does in a mask. It then stands for something else than a class."""
     position: int | None = None
 
 
@@ -256,6 +267,7 @@ if sys.version_info >= (3, 10):
         | JoinMismatch
         | BroadcastMismatch
         | MatmulMismatch
+        | LabelMismatch
         | TargetMismatch
         | ReshapeMismatch
         | StrideMismatch

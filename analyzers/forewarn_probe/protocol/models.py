@@ -19,6 +19,8 @@ class Ran(Message):
     outputs: list[str] = field(default_factory=list)
     code: str | None = None
     """The call that was inferred, ready for a comment."""
+    call: str | None = None
+    """The call that the project made, likewise. It has `...` for what is no plain value."""
     kind: str | None = None
     """The class, for a model that a script puts together from torch's own."""
     values: list[float] = field(default_factory=list)

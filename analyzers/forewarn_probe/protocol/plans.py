@@ -76,6 +76,8 @@ class Plan(Message):
     """Record what each layer takes and gives."""
     shape_hints: bool = False
     """Record the shape at each expression of the file."""
+    variants: bool = False
+    """Look for small edits that get each fault's call through."""
     operators: list[str] | None = None
     """Run nothing, and describe these ops of TorchScript's."""
     launches: list[Launch] = field(default_factory=list)

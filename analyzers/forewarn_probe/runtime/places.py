@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import ctypes
+import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
@@ -73,6 +74,11 @@ def raised_in(error: BaseException) -> list[tuple[FrameType, Place]]:
 def last_link(error: BaseException) -> TracebackType | None:
     """Where the error was raised, in the user's code or not."""
     return next(reversed(links_of(error)), None)
+
+
+@context.cache
+def lines_of(path: str) -> list[str]:
+    return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", sources[path])]
 
 
 def span_of(path: str, node: ast.stmt | ast.expr) -> Span:

@@ -3,13 +3,14 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from rich.console import Console
 from rich.text import Text
 
-from forewarn.api import Result, run
+from forewarn.api import Result, run, shorten_path
 from forewarn.errors import ForewarnError
 from forewarn.fixes.apply import Autofix
 from forewarn.project.cells import Cells
@@ -19,6 +20,7 @@ from forewarn_server.cli.autofix import account, print_diff
 from forewarn_server.cli.github import annotations
 from forewarn_server.cli.progress import show_progress
 from forewarn_server.cli.sarif import sarif
+from forewarn_server.cli.terminal import printable
 from forewarn_server.cli.text import render, summary
 
 
@@ -38,7 +40,7 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
     if options.diff and options.format != "text":
         raise ForewarnError(f"`--diff` prints a diff, and does not go with `--format {options.format}`")
     autofix = Autofix(dry=options.diff)
-    with show_progress(sys.stderr) as progress:
+    with _accounted_for(autofix), show_progress(sys.stderr) as progress:
         wanted = autofix if options.fix or options.diff else None
         result = run(
             options.paths,
@@ -57,6 +59,18 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
         show(lines, stderr=options.format != "text")
     print_report(result, options.format, offer_fix=not options.fix)
     return status_of(result.report, options.strict)
+
+
+@contextmanager
+def _accounted_for(autofix: Autofix) -> Iterator[None]:
+    """Whatever ends the check early, the user hears of the files that it has changed."""
+    try:
+        yield
+    except BaseException:
+        if not autofix.dry and autofix.after:
+            names = ", ".join(shorten_path(str(path)) for path in sorted(autofix.after))
+            show([*account(autofix), Text(printable(f"Stopped early, after changing {names}"))], stderr=True)
+        raise
 
 
 def print_report(result: Result, form: str, offer_fix: bool) -> None:

@@ -58,9 +58,12 @@ class Actions:
                 return self._refuse("the edit lies on a line with a magic.")
             changes += self._changes(path, text, edits)
             expected[path] = editing.apply(text, edits)
+        if expected == self._expected and expected.keys() <= self._documents.keys():
+            return None  # A second click, before the first has landed.
         self._expected = expected
         params = types.ApplyWorkspaceEditParams(types.WorkspaceEdit(document_changes=changes), offer.title)
         result = await self._server.workspace_apply_edit_async(params)
+        self._expected = self._expected if result.applied else {}
         return None if result.applied else self._refuse(result.failure_reason or "The editor refused the edit.")
 
     def has_landed(self, document: Document) -> bool:

@@ -20,6 +20,7 @@ lines: set[tuple[str, int]] = context.own(set())
 placed: set[object] = context.own(set())
 """Tensors that a real run may have elsewhere: the code sent them to some device, or a library asked for theirs."""
 _models: dict[int, tuple[weakref.ref[nn.Module], list[Place]]] = context.own({})
+_casts: dict[int, Place] = context.own({})
 
 
 def note() -> None:
@@ -51,6 +52,13 @@ def install(wants_gpu: Callable[[Any], bool]) -> None:
     _follow("to", of_to)
     for name in ("cuda", "xpu", "cpu"):
         _follow(name, lambda *args, to_gpu=name != "cpu", **kwargs: to_gpu)
+    for name in ("half", "bfloat16", "double", "float", "type"):
+        _follow(name, lambda *args, **kwargs: None)
+
+
+def cast_at(module: nn.Module) -> Place | None:
+    """Where the module's weights were last given another dtype."""
+    return _casts.get(id(next(module.parameters(), None)))
 
 
 def _follow(name: str, goes_to_gpu: Callable[..., bool | None]) -> None:
@@ -58,7 +66,10 @@ def _follow(name: str, goes_to_gpu: Callable[..., bool | None]) -> None:
 
     @functools.wraps(original)
     def move(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        before = getattr(next(self.parameters(), None), "dtype", None)
         result = original(self, *args, **kwargs)
+        if before and next(self.parameters()).dtype != before and (frame := next(user_frames(), None)):
+            _casts.update(dict.fromkeys(map(id, self.parameters()), Place.of(frame)))
         to_gpu = goes_to_gpu(*args, **kwargs)
         if to_gpu or (to_gpu is not None and lines):
             note()
