@@ -22,6 +22,7 @@ from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.inputs import absent_data, comments, declared
 from forewarn_probe.inputs import models as inference
+from forewarn_probe.observers import learning
 from forewarn_probe.observers.backward import BackwardPasses
 from forewarn_probe.observers.broadcasts import Broadcasts
 from forewarn_probe.observers.devices import watching
@@ -97,8 +98,9 @@ class Check:
         _prepare_process(plan)
         self.watcher = ShapeWatcher(plan.path) if plan.shape_hints else None
         patches.put_for_this_check(missing, supplier=absent_data.Batches())
+        learners = learning.observers() if plan.launches else []
         tables = LayerTables() if plan.layers else None
-        observers.attach(BackwardPasses(), Broadcasts(), *filter(None, [tables, self.watcher]))
+        observers.attach(BackwardPasses(), Broadcasts(), *learners, *filter(None, [tables, self.watcher]))
 
     def key(self, candidate: Candidate) -> str:
         return f"{self.plan.path}:{candidate.line}"

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import libcst as cst
+
 from forewarn.checker import runs, target_summary
 from forewarn.checker.models import ModelCoverage
 from forewarn.deprecations.faults import without_missing_packages
@@ -25,7 +27,7 @@ from forewarn.rules.common import refusals
 from forewarn.rules.common.pages import rules
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Doubt, Fault
+from forewarn_probe.protocol import Doubt, Fault, Span
 
 
 def outcome_of(
@@ -85,7 +87,17 @@ def outcome_of(
         reports[0] = replace(reports[0], runs=runs.runs_of(source, facts), unreached=runs.unreached_in(source, facts))
     summaries = list(target_summary.summaries(coverage, refused))
     examples, subjects = list(coverage.examples()), list(coverage.subjects())
-    return Outcome(reports, _texts(files), summaries, examples, subjects, opened=frozenset(files.opened))
+    optimizers = [
+        (_with_its_name(each.span, source), each) for each in facts.optimizers if Path(each.span.path) == source.path
+    ]
+    return Outcome(
+        reports, _texts(files), summaries, examples, subjects, optimizers=optimizers, opened=frozenset(files.opened)
+    )
+
+
+def _with_its_name(span: Span, source: Source) -> Range:
+    where = source.range_of(span)
+    return source.ranges[node] if (node := source.enclosing(where, cst.Assign)) else where
 
 
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:

@@ -19,6 +19,7 @@ from forewarn_probe.protocol import (
     ShapeHints,
     ShapesDone,
     Span,
+    Trains,
     Unchecked,
     Verdict,
 )
@@ -36,6 +37,7 @@ class Facts:
     faults: list[Fault] = field(default_factory=list)
     hazards: list[Fault] = field(default_factory=list)
     """The faults that do not stop a forward pass."""
+    optimizers: list[Trains] = field(default_factory=list)
     backward_passes: int = 0
     """How many ran to their end."""
     unchecked: list[Unchecked] = field(default_factory=list)
@@ -66,6 +68,8 @@ class Facts:
                 self.faults += [] if message in self.faults else [message]
             case Hazard():
                 self.hazards.append(message.fault)
+            case Trains():
+                self.optimizers.append(message)
             case Differentiated():
                 self.backward_passes += 1
             case Unchecked():

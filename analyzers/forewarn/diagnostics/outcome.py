@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forewarn.report import FileReport, Range
-from forewarn_probe.protocol import LayerRow, ShapeHint
+from forewarn_probe.protocol import LayerRow, ShapeHint, Trains
 
 
 @dataclass(frozen=True)
@@ -93,3 +93,5 @@ class Outcome:
     """None until its stage, which only an editor asks for."""
     opened: frozenset[Path] = frozenset()
     """Each file that a run has read, text or not."""
+    optimizers: list[tuple[Range, Trains]] = field(default_factory=list)
+    """Those that are built in the checked file, each with its statement."""

@@ -8,9 +8,15 @@ FAULT_RULES = (
     "checkpoint-mismatch",
     "device-mismatch",
     "dtype-mismatch",
+    "graph-retained",
     "index-out-of-range",
+    "mixed-samples",
+    "never-trained",
     "shape-mismatch",
     "silent-broadcast",
+    "stale-gradients",
+    "wrong-loss-input",
+    "wrong-mode",
     "model-error",
 )
 """Each has `check(fault, spot)`. The first to give a finding words the fault, and the last takes any."""

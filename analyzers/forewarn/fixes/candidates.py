@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from forewarn.fixes import casts, devices, gradients, layout, pairing, sizes, weights
+from forewarn.fixes import casts, devices, gradients, layout, learning, pairing, sizes, weights
 from forewarn.fixes.proposal import Proposal, cause
 from forewarn.fixes.sizes import Resize
 from forewarn.project.files import Files
@@ -33,14 +33,18 @@ from forewarn_probe.protocol import (
     LabelMismatch,
     MatmulMismatch,
     Mismatch,
+    MixedSamples,
+    NeverTrained,
     NonScalarLoss,
     NotWeights,
     OtherShapeMismatch,
     OverwrittenTensor,
     RankMismatch,
     ReshapeMismatch,
+    RetainedGraph,
     ShapeMismatch,
     Size,
+    StaleGradients,
     StaleWeights,
     StrideMismatch,
     TargetMismatch,
@@ -49,6 +53,8 @@ from forewarn_probe.protocol import (
     Variant,
     WeightsMismatch,
     WrongFormat,
+    WrongLossInput,
+    WrongMode,
 )
 
 _MOST_CAUSES = 4
@@ -134,6 +140,8 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
             yield from pairing.proposals(mismatch, spot)
         case OverwrittenTensor() | NonScalarLoss() | DetachedLoss() | FreedGraph():
             yield from gradients.proposals(mismatch, spot)
+        case NeverTrained() | StaleGradients() | WrongLossInput() | WrongMode() | MixedSamples() | RetainedGraph():
+            yield from learning.proposals(mismatch, spot)
         case DtypeMismatch():
             yield from casts.casts(mismatch, spot)
         case OtherShapeMismatch():

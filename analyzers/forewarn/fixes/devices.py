@@ -10,8 +10,9 @@ from forewarn.discovery.outline import outline_of
 from forewarn.fixes.editing import compatible
 from forewarn.fixes.layout import at_span
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
+from forewarn.fixes.statements import with_argument
 from forewarn.project.source import Source
-from forewarn.report import Edit, Fix, Range
+from forewarn.report import Fix, Range
 from forewarn.rules.common.spot import Spot
 from forewarn.rules.common.wording import quote
 from forewarn.rules.device_mismatch import ON_GPU, function_at, operand
@@ -144,16 +145,9 @@ def _making_there(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:
     here = at_span(made[0], _CAUSES["made"], spot.files)
     for name in mismatch.on_gpu[:2] if is_near else ["next(self.parameters())"] * in_method:
         option = f"device={name}.device"
-        edits = [_with_option(source, call, option) for call in calls]
+        edits = [with_argument(source, call, option) for call in calls]
         if compatible([Fix("", False, False, edits)]):
             yield Proposal(3.0, here, f"Add {quote(option)}", edits, "move", is_near)
-
-
-def _with_option(source: Source, call: cst.Call, option: str) -> Edit:
-    last = call.args[-1].value
-    if last.lpar:
-        return replacing(source, call, f"{source.code(call)[:-1].rstrip().removesuffix(',')}, {option})")
-    return replacing(source, last, f"{source.code(last)}, {option}")
 
 
 def _moving(mismatch: DeviceMismatch, spot: Spot) -> Iterator[Proposal]:

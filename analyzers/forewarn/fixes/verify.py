@@ -197,7 +197,11 @@ def place_of(fault: Fault, edits: list[Edit] | None = None) -> object:
 
 
 def moved_line(span: Span, edits: list[Edit]) -> int:
-    above = [each for each in edits if each.path == span.path and each.range.end <= Position(span.line, 1)]
+    above = [
+        each
+        for each in edits
+        if each.path == span.path and each.range.end <= Position(span.line, (span.column or 0) + 1)
+    ]
     return span.line + sum(each.text.count("\n") - (each.range.end.line - each.range.start.line) for each in above)
 
 

@@ -12,8 +12,11 @@ from forewarn.ide.names import name_range
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Model, Position, Range, Related, Role, Status
 from forewarn.rules.common.pages import rules
+from forewarn.rules.common.wording import amount
+from forewarn_probe.protocol import Trains
 
 _LONGEST_NAME = 48
+_MOST_FROZEN = 5
 _HEADINGS: dict[Role, str] = {
     "cause": "Cause",
     "call": "Reached through",
@@ -54,12 +57,19 @@ def hover(
         ]
         calls = [Hover(each.range, f"Inferred call: {code(each.code)}") for each in outcome.examples if each.ran]
         tables = [Hover(each.range, sizes.table(each.rows)) for each in view.tables if each.range.holds(position)]
-        parts += [part for part in names + calls + notes + tables if part.range.holds(position)]
+        optimizers = [Hover(where, _trains(each)) for where, each in outcome.optimizers]
+        parts += [part for part in names + calls + notes + tables + optimizers if part.range.holds(position)]
         parts += _shapes_at(position, view, lines)
     if not parts:
         return None
     shared = Range(max(part.range.start for part in parts), min(part.range.end for part in parts))
     return Hover(shared, "\n\n---\n\n".join(part.markdown for part in parts))
+
+
+def _trains(found: Trains) -> str:
+    names, more = found.frozen[:_MOST_FROZEN], len(found.frozen) - _MOST_FROZEN
+    frozen = f"; frozen: {', '.join(map(code, names))}" * bool(names) + f" and {more} more" * (more > 0)
+    return f"**Forewarn**: trains {amount(found.trained)} of {amount(found.total)} parameters{frozen}"
 
 
 def _shapes_at(position: Position, view: View, lines: list[str]) -> list[Hover]:

@@ -35,6 +35,30 @@ class Observer:
     def on_step(self, optimizer: optim.Optimizer) -> None:
         """An optimiser has taken a step."""
 
+    def on_gradients(self, roots: list[Tensor], weights: list[Tensor]) -> None:
+        """A backward pass from `roots` has given these tensors a gradient."""
+
+    def on_zero_grad(self, weights: list[Tensor]) -> None:
+        """Their gradients are about to be cleared."""
+
+    def on_optimizer(self, optimizer: optim.Optimizer) -> None:
+        """It has been built."""
+
+    def on_mode(self, module: nn.Module, training: bool) -> None:
+        """The user's code has called `train` or `eval`."""
+
+    def on_read(self, value: Value, result: object) -> None:
+        """A tensor has become a number, a list or an array."""
+
+    def on_batch(self, batch: object, rows: int) -> None:
+        """A loader has made a batch."""
+
+    def on_turn(self, loop: Any) -> None:
+        """A `programs.loops.Loop` that calls a model has ended a turn, and knows what that changed."""
+
+    def on_end(self) -> None:
+        """The script has ended."""
+
 
 attached: list[Observer] = context.own([])
 by_op: dict[str, list[Observer]] = context.own({})

@@ -23,6 +23,7 @@ _MARK = "_forewarn"
 _MOST_OPS = 250_000
 _MOST_EDITS = 2000
 _LOSSES = ("_loss", "cross_entropy", "_with_logits", "kl_div")
+_READS = {Tensor.item, Tensor.__float__, Tensor.tolist, Tensor.numpy}
 _SET_ITEM = Tensor.__setitem__
 # Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
 LAZY: type = vars(nn.parameter)["UninitializedTensorMixin"]
@@ -34,12 +35,13 @@ running: list[nn.Module] = context.own([])
 class Value:
     """What is kept of a tensor: its type and its history, and none of its memory."""
 
-    __slots__ = ("accepted", "dtype", "input", "learned", "op", "shape")
+    __slots__ = ("accepted", "dtype", "has_graph", "input", "learned", "op", "shape")
 
     def __init__(self, tensor: Tensor, op: Op | None = None) -> None:
         self.shape: tuple[int, ...] = () if tensor.is_nested else tuple(tensor.shape)
         self.dtype = tensor.dtype
         self.op = op
+        self.has_graph = tensor.requires_grad
         self.input: str | None = None
         """Its name, if it is a guessed input."""
         self.learned = False
@@ -178,6 +180,9 @@ class Recorder(TorchFunctionMode):
             _note_edit(func, args, kwargs)
         elif isinstance(result, (tuple, list)) and result and isinstance(result[0], Tensor):
             _remember([item for item in result if isinstance(item, Tensor)], Op(func, args, kwargs))
+        elif func in _READS:
+            for each in observer.attached:
+                each.on_read(value_of(args[0]), result)
         return result
 
 

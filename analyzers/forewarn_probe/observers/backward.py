@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.diagnosis import evidence, sizes
-from forewarn_probe.engine import calls, layers, stages
+from forewarn_probe.engine import calls, layers, observer, stages
 from forewarn_probe.engine.observer import Observer
 from forewarn_probe.engine.record import InPlaceWrite, Op, history, recorder, value_of
 from forewarn_probe.flow.trace import ABOUT_VALUES
@@ -65,6 +65,8 @@ class BackwardPasses(Observer):
             channel.emit(Differentiated())
             stages.reach("backward")
             self._previous = call.span
+            for each in observer.attached if whole else ():
+                each.on_gradients(roots, weights)
             return
         found = [each for each in evidence.here() if each.kind not in ABOUT_VALUES] if faults else []
         for stack, op, mismatch in faults:

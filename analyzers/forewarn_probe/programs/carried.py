@@ -132,12 +132,12 @@ def advance(turns: Sequence[tuple[State, State]], skipped: int, loop: ast.stmt, 
         grows_in_place = isinstance(slot.value, _PILES) and any(old.value is new.value for old, new in resized)
         is_filled = type(slot.value).__name__ == "ndarray" and piles_up
         if slot.role != "schedule" and (is_filled or (resized and (piles_up or grows_in_place or slot.role != "own"))):
-            run.trace.doubt_keys(cut, [_key_of(slot)])
+            run.trace.doubt_keys(cut, [key_of(slot)])
         if skipped and resized and slot.role != "library" and (piles_up or grows_in_place or slot.role != "own"):
             _extend(slot, [(old.size, new.size) for old, new in pairs], skipped, key in run.resets)
 
 
-def _key_of(slot: Slot) -> Key:
+def key_of(slot: Slot) -> Key:
     frame, name = slot.root
     if slot.name:
         return ATTRIBUTE, slot.name

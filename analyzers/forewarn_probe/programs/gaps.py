@@ -136,6 +136,7 @@ def on_use(doubt: Doubt, frame: FrameType, is_called: bool) -> bool:
     if run.mode not in ("script", "function"):
         return False
     run.troubles += 1
+    run.lacking[Place.of(frame)] = doubt
     run.trace.skipped += [doubt] if doubt not in run.trace.skipped else []
     note_gap(doubt, [Place.of(each) for each in places.user_frames()])
     if is_called and isinstance(call := syntax.node_at(span := Place.of(frame).span()), ast.Call):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from forewarn_probe.engine import calls, stages
+from forewarn_probe.engine import calls, observer, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import index_of
@@ -66,7 +66,7 @@ class Loop:
         self._run = program.current
         self.turn = 0
         self._visits: dict[At, list[goals.Observation]] = {}
-        self._states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
+        self.states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
         self._state: carried.State | None = None
         self._costs: deque[int] = deque(maxlen=2)
         self._tried: Counter[object] = Counter()
@@ -77,6 +77,12 @@ class Loop:
         self._doubt: Doubt | None = None
         self._lack: Doubt | None = None
         """Why the latest item could not be had."""
+
+    @property
+    def length(self) -> int | None:
+        """How many turns it would take, where that is known."""
+        remaining = _remaining(self._items)
+        return None if remaining is None else self.turn + 1 + remaining
 
     def visit(self, at: At, values: Values) -> None:
         if self.is_watching:
@@ -193,8 +199,10 @@ class Loop:
         )
         if before is not None and self._state is not None:
             carried.note_resets(before, self._state)
-            self._states.append((before, self._state))
-        if len(self._states) < 2 or is_new or recorder.work < run.plan.uncut or _is_listed(self._items, self.turn):
+            self.states.append((before, self._state))
+            for each in observer.attached if self._drives else ():
+                each.on_turn(self)
+        if len(self.states) < 2 or is_new or recorder.work < run.plan.uncut or _is_listed(self._items, self.turn):
             return 0
         return self._distance(budget, is_due=bool(troubles or skipped or self._is_cut))
 
@@ -256,7 +264,7 @@ class Loop:
         cut = Doubt("cut", "", places.span_of(self.at[0], getattr(node, "iter", None) or getattr(node, "test", node)))
         self._doubt = cut
         run.overlay.log.note_cut(self._written, cut)
-        carried.advance(self._states, skipped, node, self._frame, cut)
+        carried.advance(self.states, skipped, node, self._frame, cut)
         loaders.advance(skipped)
         self._state = carried.snapshot()
         self._holes.append((self.turn + 1 - sum(count for _, count in self._holes), skipped))

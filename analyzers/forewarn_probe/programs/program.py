@@ -17,6 +17,7 @@ from forewarn_probe.guard import overlay
 from forewarn_probe.programs import handlers
 from forewarn_probe.protocol import Doubt, Gap, GuessedBatch, Launch, Plan, Span
 from forewarn_probe.runtime import context, search_path
+from forewarn_probe.runtime.places import Place
 from forewarn_probe.runtime.syntax import At
 from forewarn_probe.stand_ins import arguments, dependencies
 
@@ -43,6 +44,8 @@ class Program:
         self.made_up_for: set[Doubt] = set()
         """The gaps in place of which a batch was given or guessed."""
         self.batches: dict[Doubt, GuessedBatch] = {}
+        self.lacking: dict[Place, Doubt] = {}
+        """Where a missing value was used."""
         self.left_out: dict[At, Doubt] = {}
         self.settled: dict[object, Doubt] = {}
         """What became of each error, by its place and kind."""

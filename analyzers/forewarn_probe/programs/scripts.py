@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from forewarn_probe.diagnosis import evidence, faults
+from forewarn_probe.engine import observer
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.programs import compiling, coverage, deadline, gaps, modules, program
 from forewarn_probe.protocol import CallSite, Doubt
@@ -30,6 +31,8 @@ def run(as_main: bool) -> ModuleType:
             _judge_exit(error)
         except KeyboardInterrupt:
             pass
+    for each in observer.attached if run.path == run.plan.path else ():
+        each.on_end()
     if run.path == run.plan.path and (run.plan.launches or run.progress.reached or run.failed_at):
         channel.emit(coverage.account(run))
     # Models may be defined below the exit.

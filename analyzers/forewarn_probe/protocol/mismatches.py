@@ -257,6 +257,59 @@ class BadGradient(_Mismatch):
     """A custom `Function` returns the wrong gradients."""
 
 
+@dataclass(frozen=True)
+class NeverTrained(_Mismatch):
+    why: Literal["unregistered", "in-forward", "late", "cut", "cleared", "no-step"] = "no-step"
+    name: str = ""
+    """Of the layer, or of the op that cuts."""
+    count: int = 0
+    """How many numbers are not trained."""
+    at: Span | None = None
+    """The other line of the story: the optimiser's, the step's or the layer's."""
+
+
+@dataclass(frozen=True)
+class StaleGradients(_Mismatch):
+    at: Span | None = None
+    """The backward pass that adds to them."""
+
+
+@dataclass(frozen=True)
+class WrongLossInput(_Mismatch):
+    loss: str = ""
+    made_by: str = ""
+    at: Span | None = None
+    built: Span | None = None
+    """Where the layer of `made_by` is built."""
+    loss_built: Span | None = None
+
+
+@dataclass(frozen=True)
+class WrongMode(_Mismatch):
+    why: Literal["evaluated-in-training", "left-in-eval", "functional"] = "functional"
+    kind: str = ""
+    """The class of a layer that the mode changes."""
+    at: Span | None = None
+    """That layer's construction, or the call that trains."""
+
+
+@dataclass(frozen=True)
+class MixedSamples(_Mismatch):
+    why: Literal["sequence", "reshape", "softmax"] = "reshape"
+    rows: int = 0
+    kind: str = ""
+    built: Span | None = None
+
+
+@dataclass(frozen=True)
+class RetainedGraph(_Mismatch):
+    name: str = ""
+    bytes: int = 0
+    nodes: int = 0
+    """Each turn adds these."""
+    at: Span | None = None
+
+
 # `X | Y` needs Python 3.10, and the probe uses these names in annotations alone.
 if sys.version_info >= (3, 10):
     ShapeMismatch = (
@@ -278,8 +331,16 @@ if sys.version_info >= (3, 10):
     BackwardError = (
         OverwrittenTensor | NonScalarLoss | DetachedLoss | FrozenLoss | StaleWeights | FreedGraph | BadGradient
     )
+    LearningFault = NeverTrained | StaleGradients | WrongLossInput | WrongMode | MixedSamples | RetainedGraph
     Mismatch = (
-        ShapeMismatch | DtypeMismatch | IndexMismatch | DeviceMismatch | AllPairs | CheckpointMismatch | BackwardError
+        ShapeMismatch
+        | DtypeMismatch
+        | IndexMismatch
+        | DeviceMismatch
+        | AllPairs
+        | CheckpointMismatch
+        | BackwardError
+        | LearningFault
     )
 else:
     Mismatch = _Mismatch

@@ -64,3 +64,16 @@ class ScriptEnded(Message):
     guesses: list[str]
     not_run: list[NotRun]
     batches: list[GuessedBatch] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trains(Message):
+    """What an optimiser trains, in numbers of parameters."""
+
+    span: Span
+    """Where it is built."""
+    trained: int
+    total: int
+    """Of the models that those belong to."""
+    frozen: list[str]
+    """Their largest parts that it does not train."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils import data
 from torch.utils.data import DataLoader, IterableDataset
 
-from forewarn_probe.engine import stages
+from forewarn_probe.engine import observer, stages
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.runtime import context, patches
 from forewarn_probe.runtime.places import is_user_file
@@ -140,6 +140,8 @@ class Batches:
         is_short = is_batched and self._taken > 1 and len(keys) < getattr(loader.batch_sampler, "batch_size", 0)
         stages.current.short_batch = len(keys) if is_short else None
         batch = loader.collate_fn(items)
+        for each in observer.attached if is_batched else ():
+            each.on_batch(batch, len(keys))
         recorder.work = max(recorder.work, work + (len(keys) // 2 if is_batched else 1))
         return batch
 

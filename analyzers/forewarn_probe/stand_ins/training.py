@@ -1,8 +1,9 @@
-"""Tells the observers of backward passes and steps, and runs in this process what a script would start in others."""
+"""Tells the observers what a script does to train, and runs in this process what a script would start in others."""
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import running
 from forewarn_probe.runtime import patches
 from forewarn_probe.runtime.patches import nothing
+from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.stand_ins import packages
 
 _under_way = False
@@ -24,6 +26,11 @@ def install() -> None:
     patches.put(torch.Tensor, backward=_checked(torch.Tensor.backward))
     patches.put(torch.autograd, backward=_checked(torch.autograd.backward))
     register_optimizer_step_post_hook(_on_step)
+    patches.wrap(torch.optim.Optimizer, "__init__", _on_optimizer)
+    for owner in (torch.optim.Optimizer, torch.nn.Module):
+        patches.wrap(owner, "zero_grad", _on_zero_grad)
+    for name in ("train", "eval"):
+        patches.wrap(torch.nn.Module, name, _on_mode)
     for name in ("spawn", "start_processes"):
         packages.patch(f"torch.multiprocessing.{name}", _first_rank)
     packages.patch("time.sleep", nothing)
@@ -51,6 +58,27 @@ def _checked(original: Callable[..., None]) -> Callable[..., None]:
 def _on_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     for each in observer.attached:
         each.on_step(optimizer)
+
+
+def _on_optimizer(real: Callable[..., None], optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
+    real(optimizer, *args, **kwargs)
+    for each in observer.attached:
+        each.on_optimizer(optimizer)
+
+
+def _on_zero_grad(real: Callable[..., None], owner: Any, *args: Any, **kwargs: Any) -> None:
+    is_a_module = isinstance(owner, torch.nn.Module)
+    weights = list(owner.parameters()) if is_a_module else [p for group in owner.param_groups for p in group["params"]]
+    for each in observer.attached:
+        each.on_zero_grad(weights)
+    real(owner, *args, **kwargs)
+
+
+def _on_mode(real: Callable[..., Any], module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    result = real(module, *args, **kwargs)
+    for each in observer.attached if is_user_file(sys._getframe(2).f_code.co_filename) else ():
+        each.on_mode(module, module.training)
+    return result
 
 
 def _first_rank(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -70,3 +71,15 @@ def _read(node: Any, slot: str) -> tuple[int, int] | None:
     except Exception as error:
         return versions_in(error)
     return None
+
+
+def saved_bytes(nodes: Iterable[Any]) -> int:
+    """Of the tensors that the nodes still hold, but for weights."""
+    held: dict[int, int] = {}
+    for node in nodes:
+        for slot in (name.removeprefix("_raw") for name in dir(node) if name.startswith("_raw_saved_")):
+            with suppress(RuntimeError, AttributeError):
+                tensor = getattr(node, slot)
+                if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
+                    held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+    return sum(held.values())

@@ -23,6 +23,7 @@ tracing_state = _C._get_tracing_state
 function_modes = _C._len_torch_function_stack
 NormBase = torch.nn.modules.batchnorm._NormBase
 BatchNormBase = torch.nn.modules.batchnorm._BatchNorm
+DropoutBase = torch.nn.modules.dropout._DropoutNd
 ConvBase = torch.nn.modules.conv._ConvNd
 IncompatibleKeys = torch.nn.modules.module._IncompatibleKeys
 call_module = torch.nn.Module._call_impl

@@ -54,3 +54,14 @@ def one_line(message: str) -> str:
     line = re.sub(r",? but expected one of:$", "", lines[0]) if lines else ""
     line = re.sub(r"\[enforce fail at [^\]]*\] ?\.? ?| at 0x[0-9a-f]+", "", " ".join(line.split())).rstrip(".")
     return line if len(line) <= _LONGEST_REASON else line[: _LONGEST_REASON - 1] + "…"
+
+
+def amount(number: int) -> str:
+    """`11.2M`."""
+    unit, name = next(each for each in ((10**9, "B"), (10**6, "M"), (1, "")) if number >= each[0] or each[0] == 1)
+    return f"{number / unit:.1f}{name}" if name else f"{number:,}"
+
+
+def in_bytes(number: int) -> str:
+    power = min(max(number.bit_length() - 1, 0) // 10, 3)
+    return f"{number / 1024**power:.1f} {'_KMG'[power]}iB" if power else count(number, "bytes")
