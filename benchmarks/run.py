@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from lsprotocol import types
@@ -13,6 +14,11 @@ from processes import EXPORT, FOREWARN, ON_META, cost, megabytes, seconds
 from subjects import ALL, CNN, GPT2, LLAMA_70B, RESNET, Subject
 
 from editor import editing
+from forewarn.checker.executor import Executor
+from forewarn.discovery.planning import Planner
+from forewarn.project.files import Files
+from forewarn.project.settings import load_settings
+from forewarn.runner.pool import Limits, ProbePool
 
 SHAPES_ONLY = "[tool.forewarn]\ntargets = []\n"
 # What a warm server takes to import the libraries that its first check needed.
@@ -65,6 +71,26 @@ async def trainer(folder: Path) -> None:
     with contextlib.chdir(folder):
         real = statistics.median(seconds(sys.executable, "train.py", "stop", says="second step") for _ in range(3))
     compare("bert", ours, script=real)
+
+
+async def learning(folder: Path) -> None:
+    """A whole run of the MNIST script with the observers of learning: times as long as without them."""
+    path = written(folder / "train.py", Path(__file__).with_name("scripts").joinpath("mnist.py").read_text())
+    settings = load_settings(path, {"targets": []})
+    times: dict[bool, list[float]] = {True: [], False: []}
+    pool = ProbePool(1)
+    executor = Executor(pool, sys.executable, Limits(settings.timeout, settings.memory), None)
+    files = Files({})
+    plan = Planner(files[path], files, settings).plan()
+    for turn in range(24):
+        await asyncio.sleep(WARMING_SECONDS if turn == 1 else 0.3)
+        start = time.perf_counter()
+        # Only a script's run is watched for them. The file runs whole all the same.
+        executor.final(plan if turn % 2 else replace(plan, launches=[]))
+        times[bool(turn % 2)].append(time.perf_counter() - start)
+    pool.close()
+    watched, plain = (statistics.median(times[each][2:]) for each in (True, False))
+    print(f"  {watched * 1000:.0f} ms against {plain * 1000:.0f} ms: {watched / plain:.2f}×")
 
 
 async def whole_run(folder: Path, name: str) -> float:
@@ -184,7 +210,7 @@ async def endurance(folder: Path) -> None:
                 )
 
 
-MEASURES = [saves, scripts, trainer, onnx, cold, memory, many, requests, scale, plain, endurance]
+MEASURES = [saves, scripts, trainer, learning, onnx, cold, memory, many, requests, scale, plain, endurance]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {each.__name__ for each in MEASURES} - {each.name for each in ALL}:

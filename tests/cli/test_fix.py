@@ -131,3 +131,14 @@ def test_repeated_and_overlapping_edits_are_applied_once() -> None:
     assert apply("abcd", first + beside) == "XYd"
     with pytest.raises(ValueError, match="overlap"):
         apply("abcd", [*first, edit(2, 4, "Z")])
+
+
+def test_an_interrupted_fix_says_which_files_it_has_changed(file: Path, monkeypatch, capsys) -> None:
+    def interrupted(paths, overrides, jobs, progress, autofix, *_):
+        autofix.after[file] = b""
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("forewarn_server.cli.check.run", interrupted)
+    file.write_text("")
+    assert main(["check", "--fix", file.name]) == 130
+    assert "Stopped early, after changing my model.py" in capsys.readouterr().err

@@ -164,7 +164,8 @@ def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts
     lost = after.shapes is None or _unchecked(after) > _unchecked(before) or len(after.ran) < len(before.ran)
     # An edit that only keeps `backward()` from being reached has mended nothing.
     reached = after.backward_passes > before.backward_passes or any(each.error for each in after.hazards)
-    if lost or after.backward_passes < before.backward_passes or (hazard.error and not reached):
+    # An edit may change where a loop is cut, so the counts themselves say little.
+    if lost or bool(after.backward_passes) < bool(before.backward_passes) or (hazard.error and not reached):
         return None
     return _Passed(proposal, True, [])
 

@@ -59,7 +59,9 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
         return outcome
     change = LineChange.between(outcome.texts[path], text, first_line)
     summaries, examples, subjects, view = outcome.summaries, outcome.examples, outcome.subjects, outcome.view
+    optimizers = outcome.optimizers
     if outcome.files[0].path == str(path):
+        optimizers = [(moved, each) for where, each in optimizers if (moved := change.range(where))]
         subjects = [
             replace(subject, range=moved, line=line)
             for subject in subjects
@@ -75,7 +77,9 @@ def follow(outcome: Outcome, path: Path, text: str, first_line: int | None = Non
             if (moved := change.range(example.range)) and (line := change.line(example.line))
         ]
     files = [_follow_file(file, str(path), change) for file in outcome.files]
-    return Outcome(files, {**outcome.texts, path: text}, summaries, examples, subjects, view, outcome.opened)
+    return Outcome(
+        files, {**outcome.texts, path: text}, summaries, examples, subjects, view, outcome.opened, optimizers
+    )
 
 
 def _moved(items: list[Placed], change: LineChange) -> list[Placed]:

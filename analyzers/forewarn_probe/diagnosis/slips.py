@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -95,7 +96,7 @@ def in_constructor(op: Op) -> Iterator[Variant]:
     if not isinstance(node, ast.Call) or type(layer) in layers.user_classes:
         return
     if hasattr(layer, "batch_first"):
-        yield from _flipped(span.path, node, "batch_first")
+        yield from (replace(each, score=each.score + 0.7) for each in _flipped(span.path, node, "batch_first"))
     if isinstance(layer, nn.RNNBase) and not layer.bidirectional:
         yield from _flipped(span.path, node, "bidirectional")
     if not op.name.startswith(("conv", "max_pool", "avg_pool")) or len(node.args) > 4:

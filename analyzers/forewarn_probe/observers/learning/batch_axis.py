@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -80,7 +80,7 @@ class BatchAxis(Observer):
                         rows=layouts[source].rows,
                         kind=type(layer).__name__,
                         built=common.built_at(layer),
-                    )  # type: ignore[arg-type]
+                    )
                     common.report(op.place, fault)
             elif layout := _after(op, source, layouts[source], value):
                 layouts[value] = layout
@@ -102,7 +102,7 @@ def _by_targets(made: list[Value]) -> Iterator[tuple[Value, _Layout]]:
                     yield value, _Layout(shape[0], 0)
 
 
-def _mixes(op: Op, source: Value, layout: _Layout, result: Value) -> str | None:
+def _mixes(op: Op, source: Value, layout: _Layout, result: Value) -> Literal["sequence", "reshape", "softmax"] | None:
     rows, rank = layout.rows, len(source.shape)
     is_plain = source.shape.count(rows) == 1 and source.shape[layout.axis] == rows
     if op.name in _SEQUENCES and source is op.operands()[0]:

@@ -123,15 +123,8 @@ class Modes(Observer):
         self._optimizers.add(optimizer)
 
     def on_end(self) -> None:
-        for place in self._functional:
-            call = syntax.node_at(place.span()) if place else None
-            is_bare = (
-                isinstance(call, ast.Call)
-                and len(call.args) < 3
-                and all(k.arg in ("p", "inplace") for k in call.keywords)
-            )
-            if is_bare and syntax.last_name(getattr(call, "func", call)) in _DROPOUTS:
-                common.report(place, WrongMode())
+        for place in filter(_has_no_mode, self._functional):
+            common.report(place, WrongMode())
         if not self._optimizers or not common.is_whole():
             return
         for place, call in self._left_in_eval.items():
@@ -157,6 +150,17 @@ class Modes(Observer):
             sources = (call.inputs if through else []) if call else value.op.operands() if value.op else []
             pending += [each for each in sources if each not in seen]
             seen.update(sources)
+
+
+def _has_no_mode(place: Place | None) -> bool:
+    call = syntax.node_at(place.span()) if place else None
+    if (
+        not isinstance(call, ast.Call)
+        or syntax.last_name(call.func) not in _DROPOUTS
+        or ast.unparse(call.func).startswith("self.")
+    ):
+        return False
+    return len(call.args) < 3 and all(each.arg in ("p", "inplace") for each in call.keywords)
 
 
 def _has_modes(module: nn.Module) -> bool:

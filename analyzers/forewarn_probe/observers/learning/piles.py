@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
@@ -58,7 +58,7 @@ class Piles(Observer):
             name=name,
             bytes=own + graph.saved_bytes(nodes) // turns,
             nodes=len(nodes) // turns,
-            at=places.span_of(write.path, write.sources[0]),
+            at=places.span_of(write.path, cast(ast.expr, write.sources[0])),
         )
         self._piles[write.path, write.statement] = _Pile(set(map(value_of, kept)), fault)
 

@@ -152,13 +152,7 @@ def _cuts_at(op: Op, reads: list[Any]) -> Iterator[tuple[str, Place | None, Valu
     for value, result, place, order in reads:
         is_the_number = any(each is result for each in numbers)
         # An array cannot be followed, but one function has read it out and then made a tensor.
-        is_near = op.name in _MAKERS and not op.operands() and place and op.place and place.code is op.place.code
-        is_the_array = (
-            is_near and not isinstance(result, float) and order <= op.order and place.code.co_name != "<module>"
-        )
-        is_the_array = is_the_array or (
-            is_near and not isinstance(result, float) and 0 <= op.place.line - place.line <= 3
-        )  # type: ignore[union-attr]
+        is_the_array = op.name in _MAKERS and not isinstance(result, float) and _follows(op, place, order)
         while (
             value.op
             and not value.has_graph
@@ -168,6 +162,12 @@ def _cuts_at(op: Op, reads: list[Any]) -> Iterator[tuple[str, Place | None, Valu
             value = value.op.operands()[0]
         if value.has_graph and (is_the_number or is_the_array):
             yield ".item()" if is_the_number else ".tolist()" if isinstance(result, list) else ".numpy()", place, value
+
+
+def _follows(op: Op, place: Place | None, order: int) -> bool:
+    if op.operands() or place is None or op.place is None or place.code is not op.place.code or order > op.order:
+        return False
+    return place.code.co_name == "forward" or 0 <= op.place.line - place.line <= 3
 
 
 def _outermost(models: list[nn.Module]) -> list[nn.Module]:
