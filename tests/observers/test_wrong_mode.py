@@ -10,6 +10,7 @@ FAULTY = {
     "max and eq": {"after": "with torch.no_grad():\n    for a, b in loader:\n        kept.append(model(a).max(1)[1].eq(b).sum().item())"},
     "in a function": {"fix": False, "before": "@torch.no_grad()\ndef test(net):\n    a, b = data.tensors\n    return F.cross_entropy(net(a), b)", "after": "test(model)"},
     "inference mode": {"after": "with torch.inference_mode():\n    for a, b in loader:\n        kept.append((model(a).argmax(1) == b).sum())"},
+    "its own loss": {"forward": "return F.cross_entropy(self.head(self.drop(self.body(x[0]))), x[1])", "loss": "model((x, y))", "after": "with torch.no_grad():\n    for batch in loader:\n        model(batch)"},
     "left in eval": {"after": "model.eval()\nwith torch.no_grad():\n    for a, b in loader:\n        kept.append((model(a).argmax(1) == b).sum())"},
     "train() before the epochs": {"before": "model.train()", "after": "model.eval()\nwith torch.no_grad():\n    for a, b in loader:\n        kept.append((model(a).argmax(1) == b).sum())"},
     "left by a function": {"init": "self.drop = nn.BatchNorm1d(10)", "before": "@torch.no_grad()\ndef test(net):\n    net.train(False)\n    net(data.tensors[0])", "after": "test(model)"},

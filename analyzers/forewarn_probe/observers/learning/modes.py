@@ -103,7 +103,9 @@ class Modes(Observer):
         if not common.is_watching():
             return
         if op.name not in _DROPOUTS:
-            for call in self._calls_behind(op.operands(), through=False) if not running else ():
+            # A model may work out its own loss.
+            own = [self._call] if self._call and op.name.endswith(("loss", "entropy")) else []
+            for call in own if running else self._calls_behind(op.operands(), through=False):
                 if call.layer and call.is_training and call.set_at is None:
                     self._measured.setdefault(call.site, call)
         elif type(op.module) in layers.user_classes and op.module and not op.module.training and op.place:
