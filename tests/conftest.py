@@ -33,3 +33,9 @@ def warm_session():
 def project(tmp_path, warm_session):
     (tmp_path / ".git").mkdir()
     return Project(tmp_path, warm_session)
+
+
+@pytest.fixture
+def torchscript(project):
+    """For tests of `torch.jit`, each use of which is deprecated."""
+    project.defaults["ignore"] = ["deprecated-api"]

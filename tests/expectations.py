@@ -24,6 +24,8 @@ class Project:
         self.folder = folder
         self.session = session
         self.texts = {}
+        self.defaults = {}
+        """Settings for each of its checks."""
 
     def write(self, name, text):
         """A Python file gets the usual imports on its first line."""
@@ -44,7 +46,7 @@ class Project:
             return next(outcome for outcome, facts in stages if facts.verdicts).files[0].diagnostics
 
     def settings(self, **overrides):
-        return load_settings(self.folder, overrides)
+        return load_settings(self.folder, self.defaults | overrides)
 
     def check(self, text, name="model.py", stops=False, runs=True, **overrides):
         """Check the file against the comments in all files, and return its report.

@@ -27,6 +27,7 @@ from forewarn_probe.observers.backward import BackwardPasses
 from forewarn_probe.observers.broadcasts import Broadcasts
 from forewarn_probe.observers.devices import watching
 from forewarn_probe.observers.layer_table import LayerTables
+from forewarn_probe.observers.replicas import Replicas
 from forewarn_probe.observers.shape_hints import summary
 from forewarn_probe.observers.shape_hints.watching import ShapeWatcher, WatchedCall
 from forewarn_probe.programs import compiling, gaps, modules, scripts
@@ -68,7 +69,8 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
             emit(summary.of(list(check.runs), check.watcher.sites))
         programs = check.programs.values()
         uncut, cut = max(each.uncut for each in programs), any(each.doubted_after_cut for each in programs)
-        emit(ShapesDone(engine.skipped_bytes * max(1, uncut / (1 + recorder.work)) < _AFFORDABLE_BYTES, uncut, cut))
+        fits = engine.skipped_bytes * max(1, uncut / (1 + recorder.work)) < _AFFORDABLE_BYTES
+        emit(ShapesDone(fits and not any(each.progress.has_received for each in programs), uncut, cut))
         selection.ask_all(plan)
 
 
@@ -98,7 +100,7 @@ class Check:
         _prepare_process(plan)
         self.watcher = ShapeWatcher(plan.path) if plan.shape_hints else None
         patches.put_for_this_check(missing, supplier=absent_data.Batches())
-        learners = learning.observers() if plan.launches else []
+        learners = [*learning.observers(), Replicas()] if plan.launches else []
         tables = LayerTables() if plan.layers else None
         observers.attach(BackwardPasses(), Broadcasts(), *learners, *filter(None, [tables, self.watcher]))
 

@@ -116,6 +116,7 @@ def test_an_op_of_another_package_is_not_checked(project):
     assert (found.code, "vendor::mix" in found.message) == ("not-checked", True)
 
 
+@pytest.mark.usefixtures("torchscript")
 def test_a_load_in_source_gets_the_findings(project):
     shutil.copy(SAVED / "1.8/eigen_script.pt", project.folder / "old model.pt")
     project.check("""

@@ -32,4 +32,5 @@ def test_a_pages_example_gives_its_code(code: str, project: Project) -> None:
     project.write("model.py", re.search(r"```python\n(.*?)```", page(code), re.DOTALL)[1])
     if settings := re.search(r"```toml\n(.*?)```", page(code), re.DOTALL):
         project.write("pyproject.toml", f"[tool.forewarn]\n{settings[1]}")
-    assert {found.code for found in project.outcome().files[0].diagnostics} == {code}
+    expected = {code, "deprecated-api"} if "torch.jit." in project.texts["model.py"] else {code}
+    assert {found.code for found in project.outcome().files[0].diagnostics} == expected

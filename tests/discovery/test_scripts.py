@@ -194,6 +194,7 @@ STOPPING = [SCRIPTS[name] for name in ("training loop", "argument parser", "impo
 
 
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+@pytest.mark.usefixtures("torchscript")
 def test_a_sound_script_is_checked(project, script):
     report = project.check(NET + textwrap.dedent(script), stops=script in STOPPING, timeout=10, targets=[])
     assert statuses(report)["Net"] == ("checked", "call-site")
@@ -201,6 +202,7 @@ def test_a_sound_script_is_checked(project, script):
 
 
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+@pytest.mark.usefixtures("torchscript")
 def test_a_fault_in_its_model_is_found(project, script):
     broken = NET.replace("self.fc(x)", "self.fc(x).view(5)\n        #      ^^^^^^^^^^^^^^^^^^ shape-mismatch")
     project.check(broken + textwrap.dedent(script), stops=script in STOPPING, timeout=10, targets=[])

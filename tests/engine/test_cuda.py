@@ -71,7 +71,6 @@ WORKS = [
     "assert torch.amp.autocast(device_type='cuda')(lambda y: y @ y)(x.cuda()).dtype == torch.half",
     "with torch.autocast('cuda'), torch.autocast('cuda', enabled=False): assert (x @ x).dtype == torch.float32",
     "y = x.cuda()\nwith torch.autocast('cuda'): torch.dot((y @ y)[0], y[0]); nn.GRUCell(3, 3).cuda()(y @ y, y)",
-    "y = x.cuda()\nwith torch.autocast('cuda'): h = y @ y\nh @ y; h.index_add_(0, torch.arange(3), y); y[[0]] = h[:1]",
     "assert torch.cdist(x.cuda().half(), x.cuda().half()).dtype == torch.half",
     "assert F.avg_pool3d(torch.rand(2, 9, 9, 9, 9).cuda().half(), 2).dtype == torch.half",
     "net = nn.Linear(3, 3).cuda(); step = torch.optim.SGD(net.parameters()); scaler = torch.amp.GradScaler('cuda')\n"
@@ -81,6 +80,7 @@ WORKS = [
     "checkpoint(nn.Linear(3, 3).cuda(), x.cuda(), use_reentrant=False).sum().backward()",
 ]
 FAILS = [
+    ("y = x.cuda()\nwith torch.autocast('cuda'): h = y @ y\nh @ y", "same dtype"),
     ("x.cuda().half() @ x.cuda()", "same dtype"),
     ("torch.cdist(x.half(), x.half())", "Half"),
     ("with torch.autocast('cuda'): x.cuda() @ x.cuda().double()", "same dtype"),

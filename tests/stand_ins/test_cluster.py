@@ -29,7 +29,7 @@ class Net(nn.Module):
         "x = x[:, : int(os.environ.get('WORLD_SIZE', 6))]",
         "dist.barrier(); x = self.norm(x)",
         "dist.all_reduce(x, group=dist.new_group([0], backend='nccl')); dist.broadcast(x, 0)",
-        "parts = [torch.empty_like(x) for _ in range(dist.get_world_size())]; dist.all_gather(parts, x); x = torch.cat(parts, 1)",
+        "parts = [torch.empty_like(x)]; dist.all_gather(parts, x); x = torch.cat(parts, 1)",
         "dist.all_gather_into_tensor(torch.empty_like(x), x); dist.reduce_scatter_tensor(torch.empty_like(x), x)",
     ],
 )

@@ -10,6 +10,8 @@ import torch
 
 from forewarn.fixes.editing import apply
 
+pytestmark = pytest.mark.usefixtures("torchscript")
+
 SCRIPT = {"targets": ["jit-script"]}
 
 

@@ -6,6 +6,8 @@ import warnings
 import pytest
 import torch
 
+pytestmark = pytest.mark.usefixtures("torchscript")
+
 TRACE = {"targets": ["jit-trace"]}
 NET = """
 class Net(nn.Module):

@@ -137,6 +137,7 @@ def train(rank):
             loss = model(x)
         loss.backward()
         xm.optimizer_step(optimizer)
+        optimizer.zero_grad()
 
 if __name__ == "__main__":
     xmp.spawn(train)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from forewarn.checker import ranks
 from forewarn.diagnostics.facts import Facts
 from forewarn.runner.pool import Limits, ProbePool
 from forewarn_probe.protocol import (
     Doubt,
     Fault,
     Gap,
+    Launch,
     Plan,
     Reached,
     ScriptEnded,
@@ -36,13 +38,19 @@ class Executor:
     def stages(self, plan: Plan) -> Iterator[Facts]:
         """The facts at the first fault, when the shapes are done, when the targets are, and after each further run."""
         plan = replace(plan, seconds=self.limits.seconds)
-        for facts in self._stages(plan):
+        for facts in self._on_all_ranks(plan):
             yield facts
         for launch in plan.launches[1:]:
-            alone = replace(plan, launches=[launch], candidates=[], comments=[], sites=[], targets=[])
-            *_, more = self._stages(alone)
+            *_, more = self._on_all_ranks(_alone(plan, launch))
             facts = facts.joined_with(more)
             yield facts
+
+    def _on_all_ranks(self, plan: Plan) -> Iterator[Facts]:
+        for facts in self._stages(plan):
+            yield facts
+        if plan.launches and facts.runs and facts.runs[0].ranks > 1 and not facts.runs[0].failed_at:
+            *_, last = self._stages(_alone(plan, replace(plan.launches[0], rank=facts.runs[0].ranks - 1)))
+            yield ranks.joined(facts, last)
 
     def _stages(self, plan: Plan) -> Iterator[Facts]:
         first, may_confirm = plan, not plan.shape_hints
@@ -88,6 +96,10 @@ class Executor:
         if stop.cause == "timeout":
             return Doubt("timeout", f"in {self.limits.seconds:g} s")
         return Doubt("memory-limit" if stop.cause == "memory" else stop.cause, stop.detail)
+
+
+def _alone(plan: Plan, launch: Launch) -> Plan:
+    return replace(plan, launches=[launch], candidates=[], comments=[], sites=[], targets=[])
 
 
 def _confirming(plan: Plan, facts: Facts) -> Plan | None:

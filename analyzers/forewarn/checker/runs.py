@@ -44,7 +44,7 @@ def runs_of(source: Source, facts: Facts) -> list[Run]:
 def _run(source: Source, ended: ScriptEnded) -> Run:
     reached = cast(list[Stage], list(ended.reached))
     guesses = [*ended.guesses, *(f"{_name(each, source)}, since {_lack(each)}" for each in ended.batches)]
-    run = Run(arguments=ended.arguments, status="finished", reached=reached, guesses=guesses)
+    run = Run(arguments=ended.arguments, ranks=ended.ranks, status="finished", reached=reached, guesses=guesses)
     if ended.failed_at:
         return replace(run, status="failed", line=ended.failed_at.line)
     if ended.gaps:
@@ -54,7 +54,10 @@ def _run(source: Source, ended: ScriptEnded) -> Run:
 
 def unreached_in(source: Source, facts: Facts) -> list[Unreached]:
     """What none of the runs has come to."""
-    found = [[Unreached(source.range_of(each.span), _why(each)) for each in ended.not_run] for ended in facts.runs]
+    found = [
+        [Unreached(source.range_of(each.span), _why(each)) for each in ended.not_run]
+        for ended in (*facts.runs, *facts.other_ranks)
+    ]
     common = found[0] if found else []
     for others in found[1:]:
         common = [

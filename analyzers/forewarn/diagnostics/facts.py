@@ -34,6 +34,7 @@ class Facts:
     ran: dict[str, Ran] = field(default_factory=dict)
     """The first run of each model, by its best kind of example."""
     runs: list[ScriptEnded] = field(default_factory=list)
+    other_ranks: list[ScriptEnded] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     hazards: list[Fault] = field(default_factory=list)
     """The faults that do not stop a forward pass."""
@@ -97,6 +98,7 @@ class Facts:
             self,
             ran={**more.ran, **{key: ran for key, ran in self.ran.items() if key not in guessed}},
             runs=self.runs + more.runs,
+            other_ranks=self.other_ranks + more.other_ranks,
             faults=self.faults + [each for each in more.faults if each not in self.faults],
             hazards=self.hazards + more.hazards,
             backward_passes=self.backward_passes + more.backward_passes,

@@ -38,9 +38,14 @@ def _launch(code: str) -> Launch | str:
         words = shlex.split(code, comments=True)[1:]
     except ValueError as error:
         return str(error).lower()
+    ranks = None
+    if words and words[0].partition("=")[0] == "--ranks":
+        _, count, *words = [*words[0].split("=", 1), *words[1:], *[""] * (words == ["--ranks"])]
+        if not count.isdecimal() or (ranks := int(count)) < 1:
+            return "`--ranks` needs a number of at least 1"
     if words[:1] not in ([], ["--"]):
         return f"`{words[0]}` is no option of `run`"
-    return Launch(words[1:])
+    return Launch(words[1:], ranks=ranks)
 
 
 def is_ignored(source: Source, code: str, lines: range) -> bool:

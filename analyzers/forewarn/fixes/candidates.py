@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from forewarn.fixes import casts, devices, gradients, layout, learning, pairing, sizes, weights
+from forewarn.fixes import casts, devices, gradients, layout, learning, pairing, ranks, sizes, weights
 from forewarn.fixes.proposal import Proposal, cause
 from forewarn.fixes.sizes import Resize
 from forewarn.project.files import Files
@@ -48,8 +48,10 @@ from forewarn_probe.protocol import (
     StaleWeights,
     StrideMismatch,
     TargetMismatch,
+    UnmatchedCollective,
     UnpackMismatch,
     UnsafeGlobal,
+    UnusedParameters,
     Variant,
     WeightsMismatch,
     WrongFormat,
@@ -142,6 +144,10 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
             yield from gradients.proposals(mismatch, spot)
         case NeverTrained() | StaleGradients() | WrongLossInput() | WrongMode() | MixedSamples() | RetainedGraph():
             yield from learning.proposals(mismatch, spot)
+        case UnusedParameters():
+            yield from ranks.of_unused(mismatch, spot)
+        case UnmatchedCollective():
+            yield from ranks.of_unmatched(mismatch, spot)
         case DtypeMismatch():
             yield from casts.casts(mismatch, spot)
         case OtherShapeMismatch():

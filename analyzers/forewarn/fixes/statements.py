@@ -63,5 +63,7 @@ class Statement:
 
 
 def with_argument(source: Source, call: cst.Call, text: str) -> Edit:
+    if call.args and not (last := call.args[-1].value).lpar:
+        return replacing(source, last, f"{source.code(last)}, {text}")
     code = source.code(call)[:-1].rstrip().removesuffix(",")
     return replacing(source, call, f"{code}{', ' * bool(call.args)}{text})")

@@ -14,7 +14,7 @@ from forewarn.fixes.proposal import CLEAR_LEAD, Proposal
 from forewarn.fixes.sizes import SIMPLIFIES
 from forewarn.project.files import Files
 from forewarn.report import Edit, Fix, Position, Related
-from forewarn_probe.protocol import DtypeMismatch, Fault, Span
+from forewarn_probe.protocol import DtypeMismatch, Fault, Span, UnusedParameters
 
 _MOST_TRIES = 12
 _MOST_FIXES = 4
@@ -164,6 +164,7 @@ def _judge_hazard(proposal: Proposal, hazard: Fault, before: Facts, after: Facts
     lost = after.shapes is None or _unchecked(after) > _unchecked(before) or len(after.ran) < len(before.ran)
     # An edit that only keeps `backward()` from being reached has mended nothing.
     reached = after.backward_passes > before.backward_passes or any(each.error for each in after.hazards)
+    reached |= isinstance(hazard.mismatch, UnusedParameters)  # The run goes on past it.
     # An edit may change where a loop is cut, so the counts themselves say little.
     if lost or bool(after.backward_passes) < bool(before.backward_passes) or (hazard.error and not reached):
         return None

@@ -78,6 +78,8 @@ _KINDS: dict[DoubtKind, tuple[str, str]] = {
     "refused": ("it would {text}, which a check never does", "Move that out of the model."),
     "exit": ("it calls `sys.exit`", "Raise an exception instead, or give it an example that avoids the exit."),
     "hardware": ("it needs hardware or a cluster: {text}", "Give its parts examples of their own."),
+    "other-rank": ("it needs what another rank sends to {code}", "Give its parts examples of their own."),
+    "ranks": ("it depends on the number of ranks", "Say how many there are: `# forewarn: run --ranks 8`."),
     "kernel": ("it needs a custom kernel: {text}", "Build the kernel for this interpreter."),
     "data": ("it depends on {text}, which only the data can tell", _COMMENT),
     "transform": ("it depends on what {code} does to an image", "Install torchvision, or give it an example."),

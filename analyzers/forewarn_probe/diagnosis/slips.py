@@ -11,7 +11,6 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import Op
 from forewarn_probe.protocol import Span, Variant
 from forewarn_probe.runtime import places, syntax
 
@@ -88,18 +87,17 @@ def after(path: str, node: Any, shape: tuple[int, ...]) -> Iterator[Variant]:
         yield Variant(places.span_of(path, node), text, f"Add `.{call}`", call, _ADDITION + score)
 
 
-def in_constructor(op: Op) -> Iterator[Variant]:
+def in_constructor(layer: nn.Module | None, op: str) -> Iterator[Variant]:
     """A setting of the op's layer that is often left at its default."""
-    built = layers.built_at(op.module)[:1] if op.module is not None else []
+    built = layers.built_at(layer)[:1] if layer is not None else []
     node = syntax.node_at(span := built[0].span()) if built else None
-    layer = op.module
     if not isinstance(node, ast.Call) or type(layer) in layers.user_classes:
         return
     if hasattr(layer, "batch_first"):
         yield from (replace(each, score=each.score + 0.7) for each in _flipped(span.path, node, "batch_first"))
     if isinstance(layer, nn.RNNBase) and not layer.bidirectional:
         yield from _flipped(span.path, node, "bidirectional")
-    if not op.name.startswith(("conv", "max_pool", "avg_pool")) or len(node.args) > 4:
+    if not op.startswith(("conv", "max_pool", "avg_pool")) or len(node.args) > 4:
         return
     named = {each.arg: _code(span.path, each.value) for each in node.keywords}
     kernel, dilation, stride = (_side(getattr(layer, name, 1)) for name in ("kernel_size", "dilation", "stride"))

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import slips
 from forewarn_probe.engine import calls, layers
@@ -36,7 +36,10 @@ _HOLDS_AT_ANOTHER_SIZE = 0.5
 
 def of(error: BaseException, mismatch: Mismatch | None) -> list[Variant]:
     attempt, found = calls.cut_short(error), dict[object, Variant]()
-    settings = [each for op, _ in itertools.islice(_steps(error), 5 * _MOST_STEPS) for each in slips.in_constructor(op)]
+    # A layer may object to its input before any op of its own.
+    on_the_way: list[tuple[nn.Module | None, str]] = [(visit.module, "") for visit in calls.trail(error)[:1]]
+    on_the_way += [(op.module, op.name) for op, _ in itertools.islice(_steps(error), 5 * _MOST_STEPS)]
+    settings = [each for layer, op in on_the_way for each in slips.in_constructor(layer, op)]
     wanted = mismatch.axis if isinstance(mismatch, FeatureMismatch) else None
     for variant in _candidates(error, wanted):
         # Flattening gets past almost any complaint about one axis, such as that of `topk`.

@@ -44,6 +44,9 @@ class Observer:
     def on_optimizer(self, optimizer: optim.Optimizer) -> None:
         """It has been built."""
 
+    def on_replica(self, wrapper: nn.Module, is_on_all_ranks: bool) -> None:
+        """DDP has wrapped a model."""
+
     def on_mode(self, module: nn.Module, training: bool) -> None:
         """The user's code has called `train` or `eval`."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.protocol import Reached, Span
+from forewarn_probe.protocol import Collective, Reached, Span
 from forewarn_probe.runtime import channel, context
 from forewarn_probe.runtime.places import Place, user_frames
 from forewarn_probe.torch_compat import internals
@@ -28,6 +28,15 @@ class Progress:
     """The rows of the batch that was last loaded, if it is the short one at the end of a loader."""
     guesses: dict[str, None] = field(default_factory=dict)
     """Each value that was made up, in words."""
+    is_cut: bool = False
+    launched: int | None = None
+    """How many processes a launcher has started."""
+    ranks: int | None = None
+    """The same, or how many the script has spawned."""
+    rank: int = 0
+    has_received: bool = False
+    """Whether a tensor has come from another rank, so that no run here has its real values."""
+    collectives: list[Collective] = field(default_factory=list)
 
 
 current = Progress()
@@ -44,6 +53,7 @@ def reach(*stages: str) -> None:
 def note_cut(work: int) -> None:
     """Turns have been skipped, so the weights no longer have the values of a real run."""
     current.skipped_work += work
+    current.is_cut = True
     with internals.unobserved():
         for tensor in current.trained.values():
             marks.add(tensor, marks.TAINTED)

@@ -56,6 +56,9 @@ class Trace:
             node = None if done else syntax.node_at(span := place.span())
             if node and (statement := syntax.statement_of(node)) not in self.pinned:
                 doubt_here = doubt if doubt.span or doubt.kind == "fault" else replace(doubt, span=span)
+                if doubt.kind == "values":  # An argument that holds the read passes the guess on.
+                    around = (each for each in (node, *syntax.ancestors(node)) if isinstance(each, ast.expr))
+                    self.doubt_keys(doubt_here, around)
                 if hasattr(statement, "body") and not isinstance(statement, (ast.ClassDef, *Function)):
                     keys = (key for part in _header(statement) for key, _ in index_of(span.path).set_by(part))
                     self.doubt_keys(doubt_here, [statement, *keys])
@@ -114,6 +117,7 @@ class Search:
         pending = [(path, node, only_type) for node in nodes]
         while pending:
             path, node, only_type = pending.pop()
+            self._take(node if isinstance(node, ast.expr) else None, only_type)
             for key in index_of(path).read_by(node):
                 if (key, only_type) not in self._seen:
                     self._seen.add((key, only_type))

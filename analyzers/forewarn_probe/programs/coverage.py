@@ -50,6 +50,9 @@ def account(run: Program) -> ScriptEnded:
         list(run.progress.guesses),
         not_run,
         list(run.batches.values()),
+        run.progress.ranks or 1,
+        run.progress.collectives,
+        run.progress.is_cut,
     )
 
 

@@ -35,7 +35,7 @@ class Program:
         self.mode: str | None = None
         """`script`, `function` or `comment`. With None, the hooks let all code run as it is."""
         self.trace = trace.Trace()
-        self.progress = stages.Progress()
+        self.progress = stages.Progress(launched=launch.ranks, ranks=launch.ranks, rank=launch.rank)
         self.overlay = overlay.Overlay(fallback="" if launch.folder else plan.root)
         dependencies.watch(self.overlay)
 

@@ -310,6 +310,24 @@ class RetainedGraph(_Mismatch):
     at: Span | None = None
 
 
+@dataclass(frozen=True)
+class UnusedParameters(_Mismatch):
+    names: list[str] = field(default_factory=list)
+    built: Span | None = None
+    """Where the first of them is made."""
+    wrapped: Span | None = None
+
+
+@dataclass(frozen=True)
+class UnmatchedCollective(_Mismatch):
+    rank: int = 0
+    call: str = ""
+    other_rank: int = 0
+    other_call: str = ""
+    """Empty where that rank makes no such call."""
+    other_at: Span | None = None
+
+
 # `X | Y` needs Python 3.10, and the probe uses these names in annotations alone.
 if sys.version_info >= (3, 10):
     ShapeMismatch = (
@@ -341,6 +359,8 @@ if sys.version_info >= (3, 10):
         | CheckpointMismatch
         | BackwardError
         | LearningFault
+        | UnusedParameters
+        | UnmatchedCollective
     )
 else:
     Mismatch = _Mismatch

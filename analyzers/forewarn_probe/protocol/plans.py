@@ -52,6 +52,10 @@ class Launch(Message):
     """The working folder, where it is known."""
     as_module: bool = False
     """Whether it is started as by `python -m`, with the working folder on the path."""
+    ranks: int | None = None
+    """How many processes a launcher starts, where somebody has said."""
+    rank: int = 0
+    """Which of them, or of those that the script spawns, this run is."""
 
 
 @dataclass(frozen=True)

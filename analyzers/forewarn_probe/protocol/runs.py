@@ -53,6 +53,18 @@ class NotRun(Message):
 
 
 @dataclass(frozen=True)
+class Collective(Message):
+    """A call in which a rank waits for all the others."""
+
+    span: Span
+    op: str
+    payload: str
+    """Its tensor, where all ranks must pass the same."""
+    is_certain: bool
+    after_a_cut: bool
+
+
+@dataclass(frozen=True)
 class ScriptEnded(Message):
     arguments: list[str]
     failed_at: Span | None
@@ -64,6 +76,9 @@ class ScriptEnded(Message):
     guesses: list[str]
     not_run: list[NotRun]
     batches: list[GuessedBatch] = field(default_factory=list)
+    ranks: int = 1
+    collectives: list[Collective] = field(default_factory=list)
+    is_cut: bool = False
 
 
 @dataclass(frozen=True)

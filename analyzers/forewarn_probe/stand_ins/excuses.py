@@ -9,7 +9,7 @@ from types import FrameType
 import torch
 
 from forewarn_probe.diagnosis import faults
-from forewarn_probe.engine import calls, export_requests, layers
+from forewarn_probe.engine import calls, export_requests, layers, stages
 from forewarn_probe.engine.cuda.runtime import Event, Properties, Stream
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow import trace
@@ -105,4 +105,4 @@ def _explain_own(error: BaseException, frame: FrameType) -> tuple[DoubtKind, str
             return "import", package
     # The code objects to something, and it may be the number of ranks.
     counts_ranks = any("world_size" in name.lower() for name in (*code.co_names, *code.co_varnames))
-    return ("hardware", "") if counts_ranks else None
+    return ("hardware", "") if counts_ranks and stages.current.ranks is None else None

@@ -1,4 +1,4 @@
-"""Tells the observers what a script does to train, and runs in this process what a script would start in others."""
+"""Tells the observers what a script does to train."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.multiprocessing
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from forewarn_probe.engine import observer, stages
+from forewarn_probe.engine import observer
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import running
 from forewarn_probe.runtime import patches
@@ -31,8 +30,6 @@ def install() -> None:
         patches.wrap(owner, "zero_grad", _on_zero_grad)
     for name in ("train", "eval"):
         patches.wrap(torch.nn.Module, name, _on_mode)
-    for name in ("spawn", "start_processes"):
-        packages.patch(f"torch.multiprocessing.{name}", _first_rank)
     packages.patch("time.sleep", nothing)
     # A test runner would catch each error. The tests are called one by one instead.
     packages.replace("unittest.main", nothing)
@@ -79,8 +76,3 @@ def _on_mode(real: Callable[..., Any], module: torch.nn.Module, *args: Any, **kw
     for each in observer.attached if is_user_file(sys._getframe(2).f_code.co_filename) else ():
         each.on_mode(module, module.training)
     return result
-
-
-def _first_rank(fn: Callable[..., Any], args: tuple[Any, ...] = (), *_: Any, **__: Any) -> None:
-    stages.guess("a world of one rank")
-    fn(0, *args)

@@ -2,29 +2,57 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import nn
 
+from forewarn_probe.engine import observer, stages
 from forewarn_probe.runtime import patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import precision
 from forewarn_probe.torch_compat import internals
 
+_DDP_ARGUMENTS = inspect.signature(nn.parallel.DistributedDataParallel.__init__)
+
 
 def install() -> None:
     ddp = nn.parallel.DistributedDataParallel
-    patches.put(ddp, __init__=_wrap, forward=_forward, train=nn.Module.train, no_sync=_no_context, join=_no_context)
+    patches.put(ddp, __init__=_wrap, forward=_forward, train=nn.Module.train, no_sync=_no_sync, join=_join)
     patches.put(ddp, __getstate__=lambda self: vars(self), __setstate__=nn.Module.__setstate__)
-    patches.put(ddp, register_comm_hook=nothing, **{internals.SET_STATIC_GRAPH: nothing})
+    patches.put(ddp, register_comm_hook=nothing, **{internals.SET_STATIC_GRAPH: _set_static_graph})
     when_imported("torch.distributed.fsdp", _change_fsdp)
 
 
 def _wrap(self: Any, module: nn.Module, device_ids: Any = None, *args: Any, **kwargs: Any) -> None:
     nn.Module.__init__(self)
     self.module, self.device_ids, self.require_backward_grad_sync = module, device_ids, True
+    given = _DDP_ARGUMENTS.bind_partial(self, module, device_ids, *args).arguments | kwargs
+    self.find_unused_parameters = given.get("find_unused_parameters", False)
+    self.static_graph = given.get("static_graph", False)
+    for each in observer.attached:
+        each.on_replica(self, given.get("process_group") is None and given.get("device_mesh") is None)
+
+
+def _set_static_graph(self: Any) -> None:
+    self.static_graph = True
+
+
+@contextmanager
+def _no_sync(self: Any) -> Iterator[None]:
+    before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+    try:
+        yield
+    finally:
+        self.require_backward_grad_sync = before
+
+
+def _join(*args: Any, **kwargs: Any) -> Any:
+    stages.current.is_cut = True  # The ranks may now take different numbers of turns.
+    return nullcontext()
 
 
 def _forward(self: Any, *args: Any, **kwargs: Any) -> Any:

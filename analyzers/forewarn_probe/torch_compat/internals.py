@@ -35,6 +35,7 @@ traced_convolution = aten._convolution.default
 # What `trunc_normal_` calls. Replacing it also reaches code that has imported the public name.
 TRUNC_NORMAL = "_no_grad_trunc_normal_"
 DEFAULT_GROUP = "_get_default_group"
+IGNORED_BY_DDP = "_ddp_params_and_buffers_to_ignore"
 SET_STATIC_GRAPH = "_set_static_graph"
 
 

@@ -86,6 +86,8 @@ def _run(options: argparse.Namespace) -> int:
     del options.command_line[: options.command_line[:1] == ["--"]]
     if not options.command_line:
         return _fail("the following arguments are required: SCRIPT (see `forewarn run --help`)")
+    if options.ranks is not None and options.ranks < 1:
+        return _fail("--ranks must be at least 1")
     with early_pool(options.command_line, options.python, 1) as probes:
         from forewarn_server.cli.run import run
 
@@ -142,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "-m", dest="module", action="store_true", help="take SCRIPT as a module's name, as `python -m` does"
     )
+    run.add_argument("--ranks", type=int, metavar="N", help="run it as `torchrun --nproc-per-node N` would")
     run.add_argument(
         "command_line", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS", help="all that follows SCRIPT is its own"
     )

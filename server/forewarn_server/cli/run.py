@@ -28,7 +28,7 @@ def run(options: argparse.Namespace, probes: ProbePool) -> int:
     path = _module(name) if options.module else Path(os.path.abspath(name))
     if not path.is_file():
         raise ForewarnError(f"no such file: {name}")
-    launch = Launch(arguments, os.getcwd(), options.module)
+    launch = Launch(arguments, os.getcwd(), options.module, options.ranks)
     with show_stages(sys.stderr, printable(name)) as on_stage:
         result, stages = run_script(path, launch, {"python": options.python}, on_stage, probes)
     print_report(result, options.format, offer_fix=False)
@@ -56,6 +56,7 @@ def _account(file: FileReport, stages: dict[str, Span | None], result: Result) -
     if (more := len(file.unreached) - _MOST_UNREACHED) > 0:
         yield Text(f"  and {more} more, which `--format json` lists")
     command = printable(shlex.join([file.path, *run.arguments]))
+    command += f" on {run.ranks} ranks" * (run.ranks > 1)
     ending = f" at {_line(file.path, run.line, cells)}" if run.line else ""
     yield Text.assemble(
         "\n", (command, "bold"), " ", (run.status, _STYLES[run.status]), ending, ". It reached:" if stages else "."

@@ -1,0 +1,31 @@
+"""Two ranks would wait for different collectives, or pass tensors of different sizes to one.
+
+## Example
+
+```python
+# forewarn: run --ranks 2
+torch.distributed.init_process_group("gloo")
+total = torch.ones(1)
+if torch.distributed.get_rank() == 0:
+    torch.distributed.all_reduce(total)  # rank 1 never comes here
+```
+
+The first rank and the last are run, and their collectives on the default group are compared. Wrapping a model in DDP is
+one, and so is each of its backward passes. They are compared in order until a loop is cut. After that, only a kind of
+collective that the other rank never calls is reported.
+"""
+
+from forewarn.rules.common.spot import Finding, Spot
+from forewarn_probe.protocol import Fault, UnmatchedCollective
+
+CODE = "rank-mismatch"
+
+
+def check(fault: Fault, spot: Spot) -> Finding | None:
+    if not isinstance(found := fault.mismatch, UnmatchedCollective):
+        return None
+    other = f"calls {found.other_call}" if found.other_call else "never joins it"
+    message = f"rank {found.rank} waits here in {found.call}, but rank {found.other_rank} {other}"
+    return spot.finding(
+        CODE, message, hint="Every rank must call the same collectives, in one order, with equal sizes."
+    )
