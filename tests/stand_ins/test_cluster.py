@@ -129,3 +129,9 @@ def test_what_this_machine_lacks_is_no_fault(project, top, step, reason):
     net = f"class Net(nn.Module):\n#     ^^^ not-checked\n    def forward(self, x):\n        {step}\n"
     report = project.check(f"{top}\n{net}Net()(torch.rand(2, 3))\n", stops=True)
     assert reason in report.models[0].reason
+
+
+@pytest.mark.parametrize("use", ["assert isinstance(net, FSDPModule)", "net.weight.placements", "net.unshard()"])
+def test_what_only_a_sharded_model_has_is_no_error(project, use):
+    script = f"from torch.distributed.fsdp import FSDPModule, fully_shard\nnet = fully_shard(nn.Linear(4, 2))\n{use}"
+    project.check(script + "\nnet(torch.rand(3, 4))", stops=True)

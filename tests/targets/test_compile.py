@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 
@@ -53,6 +54,7 @@ def test_every_break_is_on_its_expression_and_no_weight_is_made(project):
     assert [each.message for each in report.diagnostics[1].related] == ["`tail` is called here"]
 
 
+@pytest.mark.usefixtures("torchscript")
 def test_the_probe_causes_no_break_and_hides_none(project):
     project.write("helpers.py", "FACTOR = 3\ndef scale(x):\n    return x * FACTOR\n")
     project.check(

@@ -19,6 +19,7 @@ from forewarn_probe.stand_ins import collectives, packages
 from forewarn_probe.torch_compat import internals
 
 _GUESS = "a world of one rank"
+_OF_THE_NODE = {"GROUP_RANK": "0", "NODE_RANK": "0", "MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
 
 
 def _of_launcher(key: str) -> str | None:
@@ -27,7 +28,7 @@ def _of_launcher(key: str) -> str | None:
         return str(stages.current.rank)
     if key in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_NTASKS"):
         return str(stages.current.ranks or 1)
-    return "0" if key in ("GROUP_RANK", "NODE_RANK") else None
+    return _OF_THE_NODE.get(key)
 
 
 def _is_launched(key: object) -> bool:

@@ -15,7 +15,7 @@ from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow import trace
 from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.runtime.places import frames_of, is_user_file, last_link
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins import packages, wrappers
 from forewarn_probe.stand_ins.exports import Exported
 from forewarn_probe.stand_ins.progress import Bar
 from forewarn_probe.stand_ins.trackers import Inert
@@ -72,6 +72,9 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
         return "failed", ""  # Native code has errors of its own for a file, and does not see the overlay.
     if modules and modules[0].startswith("torch.distributed."):
         return "hardware", ""
+    names = frames[last].f_code.co_names
+    if isinstance(error, (AssertionError, AttributeError)) and wrappers.only_if_sharded.intersection(names):
+        return "hardware", "the shards of `fully_shard`"
     return None if modules else _explain_own(error, frames[-1])
 
 

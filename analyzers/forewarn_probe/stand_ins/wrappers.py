@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,12 +11,14 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe.engine import observer, stages
-from forewarn_probe.runtime import patches
+from forewarn_probe.runtime import context, patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import precision
 from forewarn_probe.torch_compat import internals
 
+only_if_sharded: set[str] = context.own(set())
+"""The classes and members that `fully_shard` would have given a model and its weights."""
 _DDP_ARGUMENTS = inspect.signature(nn.parallel.DistributedDataParallel.__init__)
 
 
@@ -87,6 +90,9 @@ class FullyShardedDataParallel(nn.Module):
 def _fully_shard(module: Any, *, mp_policy: Any = None, **options: Any) -> Any:
     for each in module if isinstance(module, list) else [module]:
         _in_precision(each, mp_policy)
+    fsdp, tensor = (importlib.import_module(f"torch.distributed.{name}") for name in ("fsdp", "tensor"))
+    for sharded, plain in ((fsdp.FSDPModule, nn.Module), (tensor.DTensor, nn.Parameter)):
+        only_if_sharded.update({sharded.__name__, *dir(sharded)}.difference(dir(plain)))
     return module
 
 

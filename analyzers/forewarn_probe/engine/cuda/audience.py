@@ -44,8 +44,8 @@ def caller_outside_torch() -> str:
     return "user" if _is_users(frame) else "torch" if package in ("torch", "forewarn_probe") else "library"
 
 
-def for_user(answer: Any, original: Callable[..., Any]) -> Callable[..., Any]:
+def for_user(answer: Callable[[], Any], original: Callable[..., Any]) -> Callable[..., Any]:
     def ask(*args: Any, **kwargs: Any) -> Any:
-        return answer if _is_users(sys._getframe(1)) else original(*args, **kwargs)
+        return answer() if _is_users(sys._getframe(1)) else original(*args, **kwargs)
 
     return ask

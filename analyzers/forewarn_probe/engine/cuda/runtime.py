@@ -1,4 +1,4 @@
-"""`torch.cuda` and its kin: one idle GPU, with all its memory free."""
+"""`torch.cuda` and its kin: one idle GPU a rank, with all its memory free."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from forewarn_probe.engine import stages
 from forewarn_probe.engine.cuda.audience import for_user
 from forewarn_probe.runtime import patches
 from forewarn_probe.torch_compat import internals
@@ -112,9 +113,11 @@ def install() -> None:
     )
     _replace(torch.cuda.profiler, dict.fromkeys(["start", "stop"], _always(None)))
 
-    present = {"is_available": True, "device_count": 1, "is_bf16_supported": True, "is_tf32_supported": True}
+    present = {"is_available": True, "is_bf16_supported": True, "is_tf32_supported": True}
     _tell_user(torch.cuda, {**present, "is_initialized": True})
     _tell_user(getattr(torch, "accelerator", None), {**present, "current_accelerator": torch.device("cuda")})
+    for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
+        patches.put(module, device_count=for_user(lambda: stages.current.launched or 1, module.device_count))
     _tell_user(torch.backends.cuda, {"is_built": True})
     _tell_user(torch.backends.cudnn, {"is_available": True, "version": 90100})
 
@@ -130,4 +133,4 @@ def _replace(module: Any, members: dict[str, Any]) -> None:
 def _tell_user(module: Any, answers: dict[str, Any]) -> None:
     for name, answer in answers.items():
         if hasattr(module, name):
-            patches.put(module, **{name: for_user(answer, getattr(module, name))})
+            patches.put(module, **{name: for_user(_always(answer), getattr(module, name))})
