@@ -135,3 +135,19 @@ def test_what_this_machine_lacks_is_no_fault(project, top, step, reason):
 def test_what_only_a_sharded_model_has_is_no_error(project, use):
     script = f"from torch.distributed.fsdp import FSDPModule, fully_shard\nnet = fully_shard(nn.Linear(4, 2))\n{use}"
     project.check(script + "\nnet(torch.rand(3, 4))", stops=True)
+
+
+def test_a_mesh_starts_the_group(project):
+    script = """
+        # forewarn: run --ranks 4
+        from torch.distributed.fsdp import fully_shard
+        mesh = torch.distributed.init_device_mesh("cuda", (2, 2), mesh_dim_names=("replicas", "shards"))
+        fully_shard(nn.Linear(4, 2), mesh=mesh)(torch.rand(3, mesh.size()))
+    """
+    [run] = project.check(script).runs
+    assert (run.status, run.ranks, run.guesses) == ("finished", 4, [])
+
+
+def test_ranks_that_start_no_group_are_a_guess(project):
+    [run] = project.check("# forewarn: run --ranks 4\nnn.Linear(4, 2)(torch.rand(3, 4))").runs
+    assert run.guesses == ["that each rank works alone, since no process group was started"]

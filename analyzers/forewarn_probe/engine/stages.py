@@ -34,6 +34,7 @@ class Progress:
     ranks: int | None = None
     """The same, or how many the script has spawned."""
     rank: int = 0
+    has_joined: bool = False
     has_received: bool = False
     """Whether a tensor has come from another rank, so that no run here has its real values."""
     collectives: list[Collective] = field(default_factory=list)

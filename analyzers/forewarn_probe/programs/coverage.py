@@ -41,13 +41,16 @@ def account(run: Program) -> ScriptEnded:
     if not gaps and not made_up and run.failed_at is None and (missed or not reached):
         gaps += itertools.islice(_quiet_ends(run, is_early="backward" in missed or not reached), 1)
         gaps = gaps or list(itertools.islice(_untrained(run, not_run) if "forward" not in reached else (), 1))
+    guesses = list(run.progress.guesses)
+    if (run.progress.launched or 1) > 1 and not run.progress.has_joined:
+        guesses.append("that each rank works alone, since no process group was started")
     return ScriptEnded(
         run.launch.arguments or [],
         run.failed_at,
         gaps,
         reached,
         missed,
-        list(run.progress.guesses),
+        guesses,
         not_run,
         list(run.batches.values()),
         run.progress.ranks or 1,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+import torch.distributed.device_mesh
 import torch.multiprocessing
 from torch import nn
 
@@ -111,6 +112,7 @@ def _change_groups(c10d: Any) -> None:
         **_: Any,
     ) -> None:
         own = stages.current
+        own.has_joined = True
         place = (own.rank, own.ranks) if own.ranks else (0, 1)
         if own.ranks is None:
             stages.guess(_GUESS)
@@ -125,5 +127,6 @@ def _change_groups(c10d: Any) -> None:
         return the_group() if the_group().size() == 1 else subgroup(ranks)
 
     patches.put(c10d, **{internals.DEFAULT_GROUP: the_group})
+    patches.put(dist.device_mesh, init_process_group=init_process_group)
     for module in (dist, c10d):
         patches.put(module, init_process_group=init_process_group, new_group=new_group)
