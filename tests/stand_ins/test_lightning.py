@@ -116,6 +116,7 @@ def test_a_step_with_its_own_optimisers_runs_each_pass(project, fake, codes):
                 fake = self.make(batch).tanh()
                 self.manual_backward(self.judge(fake).mean())
                 first.step()
+                first.zero_grad()
                 self.untoggle_optimizer(first)
                 self.manual_backward(self.judge({fake}).mean())
         L.Trainer().fit(Gan(), torch.utils.data.DataLoader(torch.rand(8, 4), 2))

@@ -160,3 +160,11 @@ def test_a_pretrained_backbone_is_built_without_weights(project, with_vision, bo
         Net()(torch.rand(2, 64, 64, 3))
     """
     project.check(with_vision + textwrap.dedent(program))
+
+
+def test_an_absent_model_is_named_by_a_probe_that_has_its_library_loaded(project):
+    project.write(
+        "model.py", "from transformers import AutoModel\nAutoModel.from_pretrained('./absent')(torch.ones(1))"
+    )
+    for _ in range(4):
+        assert "the files of `./absent`" in project.outcome(targets=[]).files[0].diagnostics[0].message

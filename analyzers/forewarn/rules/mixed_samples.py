@@ -11,6 +11,7 @@ class Tagger(nn.Module):
     def forward(self, x):
         return self.head(self.reader(x)[0][:, -1])
 
+
 model = Tagger()
 optimizer = torch.optim.Adam(model.parameters())
 x, y = torch.rand(8, 20, 5), torch.randint(4, (8,))
