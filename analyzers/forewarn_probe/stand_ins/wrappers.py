@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 from torch import nn
@@ -44,13 +43,8 @@ def _set_static_graph(self: Any) -> None:
     self.static_graph = True
 
 
-@contextmanager
-def _no_sync(self: Any) -> Iterator[None]:
-    before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-    try:
-        yield
-    finally:
-        self.require_backward_grad_sync = before
+def _no_sync(self: Any) -> Any:
+    return patches.swapped([(self, "require_backward_grad_sync", False)])
 
 
 def _join(*args: Any, **kwargs: Any) -> Any:
