@@ -2,33 +2,33 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from forewarn.checker.build_report import crashed
 from forewarn.checker.result import Result, result_of, shorten_path, shorten_paths
 from forewarn.checker.session import Session
 from forewarn.checker.watching import Watcher, read_by
 from forewarn.diagnostics.outcome import Outcome
-from forewarn.errors import ForewarnError
+from forewarn.errors import Cancelled, ForewarnError
 from forewarn.fixes.apply import Autofix
 from forewarn.project.settings import Settings, load_settings, locate_python, validate
 from forewarn.project.walk import is_excluded, python_files
 from forewarn.report import Report
 from forewarn.runner.pool import ProbePool
 from forewarn.runner.prewarm import jobs_for
-from forewarn_probe.protocol import Cost, Launch, ScriptEnded, Span
+from forewarn_probe.protocol import Cost, Launch, masked
 
 __all__ = [
     "Cost",
     "Launch",
     "Progress",
     "Result",
-    "ScriptEnded",
-    "Span",
     "check",
+    "masked",
     "run",
     "run_script",
     "shorten_path",
@@ -74,10 +74,11 @@ def run(
     With `force_exclude`, the `exclude` setting holds for files that are named too.
     """
     jobs, given = jobs_for(jobs), _settings_given(overrides)
+    paths = list(paths)
     files = _collect(paths, given, force_exclude)
     with Session(jobs, probes) as session:
         outcomes = _check_all(session, files, jobs, progress, autofix)
-    return result_of(outcomes)
+    return result_of(outcomes, named=set(map(os.path.abspath, paths)))
 
 
 def watch(
@@ -113,13 +114,28 @@ def watch(
 
 def run_script(
     path: Path, launch: Launch, overrides: Mapping[str, object], on_stage: Callable[[str], None], probes: ProbePool
-) -> tuple[Result, ScriptEnded | None]:
-    """Also gives the run's own account: where it came to each stage, and what held its memory."""
+) -> tuple[Result, Cost | None]:
+    """Also gives what held the run's memory."""
     given = _settings_given(overrides)
     settings = load_settings(path, given)
     with Session(1, probes) as session:
-        *_, (outcome, facts) = session.stages(path, settings, launch=launch, on_stage=on_stage)
-    return result_of([outcome]), next(iter(facts.runs), None)
+        outcome = _last(path, (each for each, _ in session.stages(path, settings, launch=launch, on_stage=on_stage)))
+    outcome = replace(outcome, has_unchecked_job=outcome.has_unchecked_job or not outcome.files[0].runs)
+    return result_of([outcome]), next((cost for _, cost in outcome.costs if cost.model is None), None)
+
+
+def _last(path: Path, stages: Iterator[Outcome]) -> Outcome:
+    """A failure of our own costs the rest of this file's check, and no other file's."""
+    outcome = None
+    try:
+        for each in stages:
+            outcome = each
+    except (ForewarnError, Cancelled):
+        raise
+    except Exception as error:
+        return crashed(path, error, outcome)
+    assert outcome
+    return outcome
 
 
 def _settings_given(overrides: Mapping[str, object]) -> Mapping[str, object]:
@@ -154,7 +170,7 @@ def _check_all(
     pool = ThreadPoolExecutor(jobs)
 
     def final(path: Path, buffers: Mapping[Path, str]) -> Outcome:
-        return deque(session.check(path, files[path], buffers, cancel), maxlen=1).pop()
+        return _last(path, session.check(path, files[path], buffers, cancel))
 
     def check_each(paths: Iterable[Path], buffers: Mapping[Path, str]) -> dict[Path, Outcome]:
         futures = {path: pool.submit(final, path, buffers) for path in paths}

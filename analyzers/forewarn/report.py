@@ -12,6 +12,7 @@ Role = Literal["cause", "call", "also", "source"]
 Status = Literal["checked", "partial", "skipped"]
 ExampleKind = Literal["comment", "call-site", "inferred"]
 RunStatus = Literal["finished", "failed", "stopped"]
+StopKind = Literal["data", "package", "network", "limit", "internal"]
 Stage = Literal["forward", "loss", "backward", "step", "evaluation", "save"]
 
 
@@ -130,6 +131,7 @@ class Run:
     """Where it failed or stopped."""
     reason: str | None = None
     """Why it stopped."""
+    stopped_by: StopKind | None = None
     reached: list[Stage] = field(default_factory=list)
     guesses: list[str] = field(default_factory=list)
     memory: Memory | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import random
 import sys
@@ -16,7 +15,7 @@ from torch import nn
 
 from forewarn_probe import observers, stand_ins
 from forewarn_probe.diagnosis import faults, other_mode
-from forewarn_probe.engine import calls, cuda, hollow, layers, missing
+from forewarn_probe.engine import calls, cuda, layers, missing
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
@@ -44,6 +43,7 @@ from forewarn_probe.protocol import (
     NotAModel,
     Plan,
     Ran,
+    Reached,
     ShapesDone,
     Unchecked,
 )
@@ -74,7 +74,8 @@ def run(plan: Plan, emit: Callable[[Message], None]) -> None:
         programs = check.programs.values()
         uncut, cut = max(each.uncut for each in programs), any(each.doubted_after_cut for each in programs)
         fits = engine.skipped_bytes * max(1, uncut / (1 + recorder.work)) < _AFFORDABLE_BYTES
-        emit(ShapesDone(fits and not any(each.progress.has_received for each in programs), uncut, cut))
+        is_affordable = fits and not any(each.progress.has_received for each in programs)
+        emit(ShapesDone(is_affordable, uncut, cut, deadline.enough_for_a_rerun()))
         if not plan.shape_hints:
             sizes.check(plan, check.programs[plan.path])
         selection.ask_all(plan)
@@ -100,6 +101,8 @@ class Check:
                 self.settled.add(message.model)
             if isinstance(fault := message.fault if isinstance(message, Hazard) else message, Fault):
                 gaps.note_fault(fault)
+            if isinstance(fault, (Fault, Reached)):
+                deadline.note_progress()
             emit(message)
 
         channel.connect(listen, plan.skip)
@@ -135,7 +138,7 @@ class Check:
         try:
             module = scripts.run(as_main=True)
         except BaseException as error:
-            doubt = faults.excuse(error) or Doubt("failed", faults.summary(error))
+            doubt = faults.settle(error)
             return channel.emit(Unchecked(None, doubt))
         with calls.examples_from("comment"):
             for comment in plan.comments:
@@ -194,9 +197,8 @@ def _class_of(variables: dict[str, object], candidate: Candidate, key: str) -> t
     return cls
 
 
-@functools.cache
-def get_ready() -> None:
-    """All that does not depend on the plan, so that an idle child can do it before the save."""
+def install() -> None:
+    """Make every patch. This comes before any library is imported, so that each child sees them in one order."""
     warnings.simplefilter("ignore")
     sys.setrecursionlimit(3000)
     # A model's tensors and records all stay alive, so frequent collections would find nothing.
@@ -210,13 +212,7 @@ def get_ready() -> None:
     stand_ins.install()
 
 
-def limber_up() -> None:
-    hollow.warm_up()
-    get_ready()
-
-
 def _prepare_process(plan: Plan) -> None:
-    get_ready()
     random.seed(0)
     torch.default_generator.manual_seed(0)
     if numpy := sys.modules.get("numpy"):

@@ -37,12 +37,13 @@ def _import_package() -> None:
 
 
 def _checker() -> Work:
-    from forewarn_probe.check import limber_up, run
+    from forewarn_probe.check import install, run
     from forewarn_probe.engine import hollow
     from forewarn_probe.process import leftovers
     from forewarn_probe.process.child import Work
 
-    return Work(run, hollow.warm_up, hollow.export_memo, hollow.import_memo, limber_up, leftovers.any_there)
+    install()
+    return Work(run, hollow.warm_up, hollow.export_memo, hollow.import_memo, leftovers.any_there)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from forewarn_probe import check
 from forewarn_probe.protocol import Candidate, Plan, encode
 
 path = sys.argv[1]
+check.install()
 def run(text):
     said = []
     plan = Plan(path, {path: text}, candidates=[Candidate("Net", 2)], targets=[], layers=True, shape_hints=True)

@@ -3,11 +3,11 @@
 import ast
 import itertools
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from forewarn.archives.container import Code, NoArchive
+from forewarn.project import parsing
 from forewarn_probe.protocol import Overload
 
 _NUMBERS = ("int", "float", "bool", "number")
@@ -33,8 +33,7 @@ def parse(code: Code) -> ast.Module:
     """TorchScript is saved in Python's syntax, but for a default that may come before a parameter with none."""
     text = _DEFAULT.sub(lambda found: found[1] + " " * len(found[2]), code.text.decode("latin-1"))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+        return parsing.as_is(text)
     except (RecursionError, MemoryError, IndentationError):
         raise NoArchive("its code is nested too deeply") from None
     except (SyntaxError, ValueError) as error:

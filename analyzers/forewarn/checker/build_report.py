@@ -21,12 +21,12 @@ from forewarn.project.files import Files
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.report import FileReport, Position, Range, Related
-from forewarn.rules import capture_failed, not_checked, target_unavailable
+from forewarn.rules import capture_failed, model_error, not_checked, target_unavailable
 from forewarn.rules.common import conditions, refusals
 from forewarn.rules.common.pages import rules
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import Doubt, Fault, Refusal, Span
+from forewarn_probe.protocol import Doubt, Fault, Refusal, Span, masked
 
 
 def outcome_of(
@@ -122,8 +122,23 @@ def _with_its_name(span: Span, source: Source) -> Range:
 def refusal_of(path: Path, doubt: Doubt, files: Files) -> Outcome:
     """The outcome for a file that could not be read or parsed."""
     where = files[path].range_of(doubt.span) if doubt.span else Range(Position(1, 1), Position(1, 1))
-    finding = not_checked.check("This file was not checked", doubt, path, where, files)
-    return Outcome([FileReport(str(path), [], [finding.diagnostic])], _texts(files))
+    if doubt.kind == "syntax":
+        found = model_error.of_syntax(doubt.subject, where)
+    else:
+        found = not_checked.check("This file was not checked", doubt, path, where, files).diagnostic
+    return Outcome([FileReport(str(path), [], [found])], _texts(files))
+
+
+def crashed(path: Path, error: Exception, so_far: Outcome | None) -> Outcome:
+    """The outcome for a file on which Forewarn itself has failed. What earlier stages found stays."""
+    doubt = Doubt("internal", masked(f"{type(error).__name__}: {error}"))
+    refusal = refusal_of(path, doubt, Files({}))
+    if so_far is None:
+        return replace(refusal, has_crashed=True)
+    own, [note] = so_far.files[0], refusal.files[0].diagnostics
+    note = replace(note, message=note.message.replace("not checked", "not wholly checked", 1))
+    files = [replace(own, diagnostics=[note, *own.diagnostics]), *so_far.files[1:]]
+    return replace(so_far, files=files, has_crashed=True)
 
 
 def finding_for(fault: Fault, files: Files) -> Finding:

@@ -1,9 +1,11 @@
 """Carries out a plan, going on past whatever stops a child, and confirming what a guess may have caused."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from forewarn.checker import ranks
 from forewarn.diagnostics.facts import Facts
@@ -24,8 +26,18 @@ from forewarn_probe.protocol import (
     Working,
 )
 
-_MOST_STOPS = 8
+_MOST_STOPS, _MOST_TIMEOUTS = 8, 3
 _SECONDS_TO_CONFIRM = 10
+
+
+@dataclass
+class Patience:
+    """What one check has learned of time. Once a run has not ended, no later one waits as long for it again."""
+
+    seconds: float = math.inf
+
+    def lower_to(self, seconds: float | None) -> None:
+        self.seconds = min(self.seconds, seconds or math.inf)
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Executor:
     turn: Callable[[], bool] = lambda: True
     """Waits until this check may start a run, and says whether it is the most urgent one."""
     lease: Lease | None = None
+    patience: Patience = field(default_factory=Patience)
     is_fresh: bool = True
     """Whether each run needs a child of its own. Findings come only from those that do."""
 
@@ -71,12 +84,15 @@ class Executor:
         while True:
             facts, work, stop, following = Facts(skipped=plan.skip), "", None, None
             is_confirming = plan.real != first.real or plan.uncut != first.uncut
-            limits = replace(self.limits, is_urgent=self.turn())
+            plan = replace(plan, seconds=min(plan.seconds, self.patience.seconds))
+            limits = replace(self.limits, seconds=self._longest_silence(plan), is_urgent=self.turn())
+            started = spoke = time.monotonic()
             with closing(self.pool.run(self.python, plan, limits, self.cancel, self.lease, self.is_fresh)) as messages:  # type: ignore[type-var]
                 for message in messages:
                     facts.add(message)
                     work = message.on if isinstance(message, Working) else work
                     stop = message if isinstance(message, Stopped) else None
+                    spoke = spoke if stop else time.monotonic()
                     if isinstance(message, Reached):
                         self.on_stage(message.stage)
                     if (
@@ -86,6 +102,7 @@ class Executor:
                     ):
                         yield replace(facts, early=True)
                     if isinstance(message, ShapesDone):
+                        self.patience.lower_to(None if is_confirming else message.enough)
                         following = _confirming(plan, facts) if may_confirm else None
                         if following or (is_confirming and facts.ran_out_of_time):
                             break
@@ -99,7 +116,10 @@ class Executor:
                 plan, may_confirm = following or replace(first, skip=plan.skip), False
                 continue
             doubt = self._doubt(stop)
-            if not work or work in plan.skip or len(plan.skip) >= _MOST_STOPS:
+            timeouts = [each for each in (*plan.skip.values(), doubt) if each.kind == "timeout"]
+            if doubt.kind == "timeout":
+                self.patience.lower_to(max(3 * (spoke - started), self.limits.seconds / 4))
+            if not work or work in plan.skip or len(plan.skip) >= _MOST_STOPS or len(timeouts) >= _MOST_TIMEOUTS:
                 facts.add(Unchecked(None, doubt))
                 if plan.launches and not facts.runs:
                     gap = Gap(Span(plan.path, 1), doubt)
@@ -110,6 +130,12 @@ class Executor:
 
     def final(self, plan: Plan) -> Facts:
         return list(self.stages(plan))[-1]
+
+    def _longest_silence(self, plan: Plan) -> float:
+        """This catches only what the probe cannot interrupt. A target always gets the whole limit."""
+        is_only_a_run = plan.targets == [] or any(each.kind == "timeout" for each in plan.skip.values())
+        hurried = max(self.patience.seconds, self.limits.seconds / 4)
+        return min(self.limits.seconds, hurried if is_only_a_run and not plan.targets else math.inf)
 
     def _doubt(self, stop: Stopped) -> Doubt:
         if stop.cause == "timeout":

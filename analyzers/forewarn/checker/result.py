@@ -1,6 +1,6 @@
 """Several files' outcomes as one report, with paths as the user would write them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,12 +17,16 @@ class Result:
     texts: Mapping[str, str]
     """The text that the report's ranges refer to, by the report's paths."""
     summaries: list[Summary]
+    has_unchecked_job: bool = False
+    has_crashed: bool = False
+    passed_over: tuple[str, ...] = ()
+    """The files that were named, and in which there was nothing to check."""
 
     def by_cell(self) -> Report:
         return Cells(self.texts).report(self.report)
 
 
-def result_of(outcomes: list[Outcome]) -> Result:
+def result_of(outcomes: list[Outcome], named: Collection[str] = ()) -> Result:
     reports = merge(report for outcome in outcomes for report in outcome.files)
     return Result(
         Report(files=[shorten_paths(report) for report in reports]),
@@ -31,7 +35,14 @@ def result_of(outcomes: list[Outcome]) -> Result:
         list(
             {(each.path, each.range, each.target): each for outcome in outcomes for each in outcome.summaries}.values()
         ),
+        any(each.has_unchecked_job for each in outcomes),
+        any(each.has_crashed for each in outcomes),
+        tuple(shorten_path(each.path) for each in reports if each.path in named and _is_empty(each)),
     )
+
+
+def _is_empty(report: FileReport) -> bool:
+    return not (report.models or report.runs or report.diagnostics)
 
 
 def shorten_path(path: str) -> str:

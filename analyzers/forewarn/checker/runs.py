@@ -9,12 +9,12 @@ from forewarn.diagnostics.facts import Facts
 from forewarn.project.files import Files
 from forewarn.project.notebooks import is_notebook
 from forewarn.project.source import Source
-from forewarn.report import Edit, Fix, Position, Range, Run, Stage, Unreached
+from forewarn.report import Edit, Fix, Position, Range, Run, Stage, StopKind, Unreached
 from forewarn.rules import not_checked
 from forewarn.rules.common import costs
 from forewarn.rules.common.spot import Finding
-from forewarn.rules.common.wording import count, one_line, quote
-from forewarn_probe.protocol import Cost, Gap, GuessedBatch, NotRun, ScriptEnded, Span
+from forewarn.rules.common.wording import count, each_of, one_line, quote
+from forewarn_probe.protocol import Cost, Doubt, DoubtKind, Gap, GuessedBatch, NotRun, ScriptEnded, Span, masked
 
 _MOST_NOTES = 5
 _STAGES = {
@@ -25,6 +25,16 @@ _STAGES = {
     "evaluation": "evaluation",
     "save": "saving",
 }
+# Any other doubt is a limit of what a check does.
+_STOPS: dict[StopKind, tuple[DoubtKind, ...]] = {
+    "data": (
+        "absent", "argument", "arguments", "caught", "checkpoint", "data", "default", "empty", "example", "exit",
+        "failed", "file", "flag", "unset", "untrained",
+    ),
+    "package": ("backend-missing", "import", "kernel", "library", "removed", "torch-version", "transform", "unguarded"),
+    "network": ("dataset", "hub", "pretrained"),
+    "internal": ("backend", "crash", "internal", "member", "stand-in"),
+}  # fmt: skip
 _CAUSES = {
     "false": "{code} is false",
     "true": "{code} is true",
@@ -45,14 +55,23 @@ def runs_of(source: Source, facts: Facts) -> list[Run]:
 def _run(source: Source, ended: ScriptEnded) -> Run:
     reached = cast(list[Stage], list(ended.reached))
     guesses = [*ended.guesses, *(f"{_name(each, source)}, since {_lack(each)}" for each in ended.batches)]
-    run = Run(arguments=ended.arguments, ranks=ended.ranks, status="finished", reached=reached, guesses=guesses)
+    arguments = list(map(masked, ended.arguments))
+    run = Run(arguments=arguments, ranks=ended.ranks, status="finished", reached=reached, guesses=guesses)
     if ended.cost:
         run = replace(run, memory=costs.memory_of(ended.cost, source.path), flops=ended.cost.flops)
     if ended.failed_at:
         return replace(run, status="failed", line=ended.failed_at.line)
     if ended.gaps:
-        return replace(run, status="stopped", line=ended.gaps[0].span.line, reason=_reason(ended.gaps[0]))
+        gap = ended.gaps[0]
+        return replace(run, status="stopped", line=gap.span.line, reason=_reason(gap), stopped_by=_kind_of(gap.doubt))
     return run
+
+
+def _kind_of(doubt: Doubt) -> StopKind:
+    if doubt.kind == "refused" and "network" in doubt.subject:
+        return "network"
+    is_weights = doubt.kind.startswith("weights-")
+    return next((kind for kind, own in _STOPS.items() if doubt.kind in own), "data" if is_weights else "limit")
 
 
 def costs_of(source: Source, facts: Facts) -> Iterator[tuple[Range, Cost]]:
@@ -140,5 +159,5 @@ def _reason(gap: Gap) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    text = f"{', '.join(names[:-1])} and {names[-1]} were" if len(names) > 1 else f"{names[0]} was"
+    text = f"{each_of(names)} {'were' if len(names) > 1 else 'was'}"
     return text[0].upper() + text[1:]

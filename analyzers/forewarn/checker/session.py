@@ -8,14 +8,14 @@ from typing import Self
 
 from forewarn.checker import archives
 from forewarn.checker.build_report import refusal_of
-from forewarn.checker.executor import Executor
+from forewarn.checker.executor import Executor, Patience
 from forewarn.checker.stages import SourceCheck
 from forewarn.diagnostics.facts import Facts
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.discovery.outline import outline_of
 from forewarn.errors import ForewarnError
 from forewarn.project.digest import digest_of
-from forewarn.project.files import Files, TooLarge, Unreadable
+from forewarn.project.files import Files, TooLarge, Unreadable, is_python
 from forewarn.project.settings import Settings
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
@@ -72,11 +72,12 @@ class Session:
         turn: Callable[[], bool] = lambda: True,
     ) -> Iterator[tuple[Outcome, Facts]]:
         """Each stage's outcome, with the facts behind it. `launch` runs the file as a script, in that way alone."""
-        files, lease = Files(buffers), Lease()
+        files, lease, patience = Files(buffers), Lease(), Patience()
 
         def executor() -> Executor:
             limits = Limits(settings.timeout, settings.memory)
-            return Executor(self._pool, find_interpreter(settings.python), limits, cancel, on_stage, turn, lease)
+            python = find_interpreter(settings.python)
+            return Executor(self._pool, python, limits, cancel, on_stage, turn, lease, patience)
 
         if archives.is_archive(path):
             with closing(lease):
@@ -86,7 +87,12 @@ class Session:
             source = files[path]
         except TooLarge as error:
             refusal = refusal_of(path, Doubt("limit", str(error)), files)
-            yield refusal if error.may_hold_models else Outcome([FileReport(str(path), [], [])], {}), Facts()
+            yield (
+                refusal
+                if error.may_hold_models or not is_python(path)
+                else Outcome([FileReport(str(path), [], [])], {}),
+                Facts(),
+            )
         except Unreadable as error:
             yield refusal_of(path, Doubt("unreadable", str(error)), files), Facts()
         else:

@@ -1,5 +1,6 @@
 """The stages of one source file's check: shapes, an editor's view of them, targets, fixes, then conditions."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,14 +17,15 @@ from forewarn.fixes.modernising import try_rewrites
 from forewarn.fixes.proposal import Proposal
 from forewarn.fixes.review import Review
 from forewarn.fixes.verify import Recheck, breaks_something, edited, loads_weights
-from forewarn.project.files import Files
+from forewarn.project.files import Files, is_python
 from forewarn.project.settings import Settings
 from forewarn.project.source import Source
 from forewarn.project.syntax import syntax_error_in
 from forewarn.report import FileReport
 from forewarn.rules import not_checked
 from forewarn.rules.common.spot import Finding
-from forewarn_probe.protocol import Launch, Plan
+from forewarn.runner.interpreter import compiles, find_interpreter
+from forewarn_probe.protocol import Doubt, Launch, Plan
 
 Stages = Iterator[tuple[Outcome, Facts]]
 
@@ -40,18 +42,22 @@ class SourceCheck:
     def stages(self, layers: bool, shape_hints: bool) -> Stages:
         source, files, planner = self._source, self._files, self._planner
         if planner.may_have_work and (doubt := syntax_error_in(source)):
-            yield refusal_of(source.path, doubt, files), Facts()
+            yield self._unparsed(doubt), Facts()
             return
         plan = planner.plan() if planner.may_have_work else None
-        self._without_a_run = self._findings_without_a_run(plan)
+        self._bad_runs = not_checked.bad_runs(source, files) if planner.may_have_work and not self._launch else []
+        self._without_a_run = self._findings_without_a_run()
         self._adviser, self._review, facts = (
             Adviser(source, files),
             Review(source, files, self._settings.python),
             Facts(),
         )
         if plan is None and not self._without_a_run and not self._review.found(facts):
-            yield Outcome([FileReport(str(source.path), [], [])], {source.path: source.text}), facts
+            empty = Outcome([FileReport(str(source.path), [], [])], {source.path: source.text})
+            is_code = is_python(source.path) or (source.text.startswith("#!") and "python" in source.line(1))
+            yield empty if is_code else refusal_of(source.path, Doubt("no-python", ""), files), facts
             return
+        self._is_a_job = any(each.arguments is not None for each in plan.launches) if plan else False
         self._viewer = Viewer(source, files)
         for facts in self._run(replace(plan, layers=layers, conditions=layers), shape_hints) if plan else [Facts()]:
             yield self._outcome(facts), facts
@@ -66,15 +72,24 @@ class SourceCheck:
             facts = replace(facts, accepted=self._follower().final(last).accepted)
             yield self._outcome(facts), facts
 
+    def _unparsed(self, doubt: Doubt) -> Outcome:
+        """The user's own Python has the last word on syntax, since it may be newer than ours."""
+        source = self._source
+        if doubt.kind == "syntax" and not (self._launch or is_python(source.path)):
+            doubt = Doubt("no-python", "")
+        elif doubt.kind == "syntax" and compiles(find_interpreter(self._settings.python), source.text):
+            doubt = Doubt("unreadable", "its syntax is newer than Forewarn can read")
+        return refusal_of(source.path, doubt, self._files)
+
     def _follower(self) -> Executor:
         """For the runs that come after the check's own."""
         return replace(self._executor(), is_fresh=False)
 
-    def _findings_without_a_run(self, plan: Plan | None) -> list[Finding]:
+    def _findings_without_a_run(self) -> list[Finding]:
         source, files = self._source, self._files
         found = archives.findings_for_loads(source, files, self._settings, self._executor)
         found += not_checked.cells_left_out(source, files) if self._planner.may_have_work else []
-        return found + (not_checked.bad_runs(source, files) if plan and not self._launch else [])
+        return found + self._bad_runs
 
     def _run(self, plan: Plan, shape_hints: bool) -> Iterator[Facts]:
         probed = self._executor().stages(plan)
@@ -82,6 +97,8 @@ class SourceCheck:
             yield _pruned(facts, plan)
 
     def _with_fixes(self, facts: Facts, recheck: Recheck | None) -> Stages:
+        # Each trial of a fix runs the whole script again, so all of them together get one more `timeout`.
+        self._fixes_end = time.monotonic() + self._settings.timeout
         # In a broken model the fix is the more urgent.
         if not facts.certain_faults and self._viewer.wait():
             yield self._outcome(facts), facts
@@ -104,7 +121,8 @@ class SourceCheck:
             self._without_a_run,
             self._planner.cap,
         )
-        return replace(outcome, view=self._viewer.view)
+        has_stopped = self._is_a_job and any(run.status == "stopped" for run in outcome.files[0].runs)
+        return replace(outcome, view=self._viewer.view, has_unchecked_job=has_stopped or bool(self._bad_runs))
 
     def _is_harmless(self, proposal: Proposal) -> bool:
         """Each file that it edits is checked with all its callers, and no weights are loaded into what it changes."""
@@ -145,7 +163,7 @@ class SourceCheck:
         source = copy[self._source.path]
         launch = replace(self._launch, arguments=arguments) if self._launch and arguments else self._launch
         plan = None if syntax_error_in(source) else Planner(source, copy, self._settings, launch).plan()
-        if plan is None:
+        if plan is None or (plan.launches and not targets and time.monotonic() > self._fixes_end):
             return None
         plan = replace(plan, targets=list(targets), real=real, variants=variants, fragile=self._has_fragile_sizes)
         for facts in self._follower().stages(plan):

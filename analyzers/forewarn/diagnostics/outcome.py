@@ -102,3 +102,7 @@ class Outcome:
     accepted: list[tuple[Range, Accepted]] = field(default_factory=list)
     """On each model's name. They come last, and only an editor asks for them."""
     verdicts: list[Verdict] = field(default_factory=list)
+    has_unchecked_job: bool = False
+    """Whether a run that the command or a comment asks for has stopped, or could not be made."""
+    has_crashed: bool = False
+    """Whether Forewarn itself failed on this file."""

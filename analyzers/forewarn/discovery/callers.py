@@ -11,7 +11,9 @@ from forewarn.discovery import hydra
 from forewarn.discovery.sites import TARGET_CALL
 from forewarn.project.caching import per_file
 from forewarn.project.digest import words_of
+from forewarn.project.files import is_python
 from forewarn.project.index import Index
+from forewarn.project.notebooks import is_notebook
 from forewarn_probe.protocol import CallSite
 
 _MOST_FILES = 5
@@ -35,7 +37,7 @@ class Callers:
         self._pending: deque[Path] = deque()
         self._offer(index.path, self.models)
         self._offer_registries()
-        scripts = [each for each in index.neighbours if each.path.suffix in (".py", ".ipynb")]
+        scripts = [each for each in index.neighbours if is_python(each.path)]
         self._importers = [(each, _import_words(each.path, index.code(each.path))) for each in scripts]
         for _ in range(_MOST_FOLLOWED):
             if self._pending:
@@ -57,7 +59,7 @@ class Callers:
         """Scripts have the real sizes, where tests have toys and notebooks go stale. A factory has no inputs."""
         is_test = path.stem.startswith("test_") or path.stem.endswith("_test") or path.parent.name in ("test", "tests")
         is_script = bool(self.index.digest(path).script & self.offered[path])
-        kind = not (is_script or is_test), path.suffix == ".ipynb", is_test, not path.stem.startswith(("train", "main"))
+        kind = not (is_script or is_test), is_notebook(path), is_test, not path.stem.startswith(("train", "main"))
         return *kind[:3], not self._names_target(path), kind[3]
 
     def _names_target(self, path: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from forewarn.diagnostics.outcome import Outcome
 from forewarn.report import FileReport
-from forewarn.rules import not_checked
+from forewarn.rules import model_error
 from forewarn.rules.common.wording import count
 
 
@@ -45,4 +45,4 @@ def summary_of(outcome: Outcome) -> str:
 
 
 def has_syntax_error(outcome: Outcome) -> bool:
-    return any(map(not_checked.is_about_syntax, outcome.files[0].diagnostics))
+    return any(map(model_error.is_about_syntax, outcome.files[0].diagnostics))

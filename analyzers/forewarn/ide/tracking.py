@@ -7,7 +7,7 @@ from typing import TypeVar
 from forewarn.diagnostics.outcome import Outcome, PlacedHint, Table, Trail
 from forewarn.project.notebooks import as_typed
 from forewarn.report import Diagnostic, FileReport, Position, Range, Unreached
-from forewarn.rules import not_checked
+from forewarn.rules import model_error, not_checked
 
 Fact = TypeVar("Fact")
 Placed = TypeVar("Placed", PlacedHint, Table, Trail, Unreached)
@@ -124,7 +124,7 @@ def _is_overtaken(found: Diagnostic, path: str, edited: str, change: LineChange)
     """Whether it is a note about code that has been edited since, as a half-typed line is."""
     causes = [each.range for each in found.related if each.role == "cause" and each.path == edited]
     is_mended = found.code == not_checked.CODE and not all(map(change.range, causes))
-    return is_mended or (path == edited and not_checked.is_about_syntax(found))
+    return is_mended or (path == edited and model_error.is_about_syntax(found))
 
 
 def _follow_related(found: Diagnostic, edited: str, change: LineChange) -> Diagnostic:

@@ -14,7 +14,7 @@ from forewarn.report import Diagnostic, Edit, Memory, Model, Position, Range, Re
 
 _Placed = TypeVar("_Placed", Diagnostic, Related, Edit, Unreached)
 # How `rules/common/spot.py` says where a layer is built.
-_MENTION = re.compile(r"(?<=`), (?:line |([^`]+?\.ipynb):)(\d+)(?=\))")
+_MENTION = re.compile(r"(?<=`), (?:line |([^`]+?\.(?i:ipynb)):)(\d+)(?=\))")
 
 
 def reworded(message: str, name_line: Callable[[str | None, int], str | None]) -> str:

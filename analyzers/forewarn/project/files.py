@@ -29,6 +29,10 @@ class TooLarge(Unreadable):
         self.may_hold_models = any(map(_may_hold_models, parts))
 
 
+def is_python(path: Path) -> bool:
+    return path.suffix.lower() in (".py", ".ipynb")
+
+
 def is_data(code: str) -> bool:
     """Whether it is large and has no sign of torch. It is then not parsed, and nothing is said of it."""
     return len(code) > _LARGE_CODE and not _may_hold_models(code)
@@ -53,7 +57,7 @@ class Files:
     def depend_on(self, path: Path) -> None:
         """On any file that a run has opened, or looked for. A cause or a fix may lie in code or in a config."""
         self.opened.add(path)
-        if path.suffix in (".py", ".ipynb", ".yaml", ".yml", ".json", ".toml"):
+        if path.suffix.lower() in (".py", ".ipynb", ".yaml", ".yml", ".json", ".toml"):
             with suppress(Unreadable):
                 self[path]
 

@@ -37,7 +37,7 @@ class Script:
 
 
 def is_notebook(path: Path | str) -> bool:
-    return str(path).endswith(".ipynb")
+    return str(path).lower().endswith(".ipynb")
 
 
 def join_cells(cells: Sequence[str]) -> Script:

@@ -1,8 +1,10 @@
 """Python's own parser, also for code that is written for a newer Python than ours."""
 
 import ast
+import gc
 import itertools
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +18,22 @@ from forewarn_probe.protocol import LARGEST_FILE
 _Text = cst.FormattedString | cst.TemplatedString | cst.ConcatenatedString
 _Field = cst.FormattedStringExpression | cst.TemplatedStringExpression
 _MAY_BE_NEWER = re.compile(r"""\b(?:def|class|type|except)\b|\br?[ft]r?["']|f-string""", re.IGNORECASE)
+_parsing = threading.Lock()
+
+
+def as_is(code: str) -> ast.Module:
+    """`ast.parse`, without its warnings, and safe in threads.
+
+    A collection in the middle of it may let another thread parse, which raises SystemError (CPython issue 106905).
+    """
+    with _parsing, warnings.catch_warnings(action="ignore"):
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return ast.parse(code)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def parsed(code: str) -> ast.Module | None:
@@ -31,25 +49,24 @@ def is_no_newer(edited: str, original: str) -> bool:
 
 
 def _is_ours(code: str) -> bool:
-    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError):
-        return bool(ast.parse(code))
+    with suppress(SyntaxError):
+        return bool(as_is(code))
     return False
 
 
 def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    try:
+        return as_is(code)
+    except SyntaxError as error:
+        # Nesting that is too deep for Python would crash libcst.
+        if "too many" in error.msg or not _MAY_BE_NEWER.search(f"{error.msg} {error.text}"):
+            raise
+        if bulk.measure(code)[1] > bulk.MOST_FOR_LIBCST:
+            raise
         try:
-            return ast.parse(code)
-        except SyntaxError as error:
-            # Nesting that is too deep for Python would crash libcst.
-            if "too many" in error.msg or not _MAY_BE_NEWER.search(f"{error.msg} {error.text}"):
-                raise
-            if bulk.measure(code)[1] > bulk.MOST_FOR_LIBCST:
-                raise
-            try:
-                return ast.parse(_in_older_syntax(code))
-            except (SyntaxError, cst.ParserSyntaxError, cst.CSTValidationError):
-                raise error from None
+            return as_is(_in_older_syntax(code))
+        except (SyntaxError, cst.ParserSyntaxError, cst.CSTValidationError):
+            raise error from None
 
 
 def _in_older_syntax(text: str) -> str:

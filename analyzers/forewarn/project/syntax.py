@@ -1,8 +1,6 @@
 """Why a file cannot be parsed."""
 
-import ast
-import warnings
-
+from forewarn.project import parsing
 from forewarn.project.source import Source
 from forewarn_probe.protocol import Doubt, Span
 
@@ -17,8 +15,7 @@ def syntax_error_in(source: Source) -> Doubt | None:
 
 def _pythons_complaint(source: Source) -> Doubt | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(source.text)
+        parsing.as_is(source.text)
     except SyntaxError as error:
         return Doubt("syntax", error.msg, Span(str(source.path), error.lineno or 1))
     except (RecursionError, MemoryError):

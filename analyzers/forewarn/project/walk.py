@@ -13,6 +13,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from forewarn.errors import ForewarnError
+from forewarn.project.files import is_python
 from forewarn.project.settings import Settings
 
 _INSTALLED = {"site-packages", "dist-packages", "__pypackages__", "node_modules"}
@@ -125,7 +126,7 @@ def _scan(folder: Path, _modified: int) -> tuple[list[Path], list[Path]]:
         entries = sorted(itertools.islice(scan, _MOST_ENTRIES), key=lambda entry: entry.name)
     folders = [folder / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
     return (
-        [folder / entry.name for entry in entries if entry.name.endswith(CALLER_SUFFIXES) and entry.is_file()],
+        [folder / entry.name for entry in entries if entry.name.lower().endswith(CALLER_SUFFIXES) and entry.is_file()],
         [each for each in folders if not each.name.startswith(".") and _is_searched(each)],
     )
 
@@ -177,7 +178,7 @@ def _walk(folder: Path, inherited: list[_Rules], exclusions: _Rules) -> Iterator
         raise ForewarnError(f"cannot search {folder}: {error.strerror}; add it to `exclude`") from None
     for entry in entries:
         path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
-        wanted = _is_searched(path) if is_folder else path.suffix in (".py", ".ipynb") and os.path.isfile(path)
+        wanted = _is_searched(path) if is_folder else is_python(path) and os.path.isfile(path)
         if not wanted or exclusions.verdict(path, is_folder) or _is_ignored(path, is_folder, rules):
             continue
         yield from _walk(path, rules, exclusions) if is_folder else [path]

@@ -17,7 +17,8 @@ Net()(torch.randn(2, 4))
 A script's run that meets a statement which cannot run here says where, why, and which stages it has missed by that.
 It then goes on with whatever does not need the statement.
 
-It is information, so that a model which cannot run here does not fail a build. `--strict` makes it one.
+It is information, so that a model which cannot run here does not fail a build. `--strict` makes it one. A job that you
+have asked for by name, and that stopped, exits with 3.
 """
 
 from dataclasses import replace
@@ -45,6 +46,17 @@ _KINDS: dict[DoubtKind, tuple[str, str]] = {
     "import": ("{code} is not installed", "Install it, or choose the interpreter that has it with `--python`."),
     "removed": ("it imports {code}, which torch has removed", "Mend that import first."),
     "syntax": ("there is a syntax error: {text}", "Mend it."),
+    "no-python": ("it is no Python file, notebook or TorchScript archive", "Name the script that holds the model."),
+    "internal": ("Forewarn itself failed, with {text}", "Please report this. `FOREWARN_DEBUG=1` prints the traceback."),
+    "library": ("a library cannot be imported here: {text}", "Repair its installation, or choose another `--python`."),
+    "dataset": (
+        "the dataset {code} is not in the Hugging Face cache, and a check downloads nothing",
+        "Call `load_dataset` once by hand, or give its loop the sizes: `# forewarn: batch (x, y)`.",
+    ),
+    "unguarded": (
+        "{code} has native code, and this system cannot keep that from changing files",
+        "Check on macOS, or on Linux 5.19 or newer with Landlock.",
+    ),
     "unreadable": ("{text}", "Mend the file, or add it to `exclude`."),
     "limit": ("{text}", "Split the code, move its data to a file of its own, or add the file to `exclude`."),
     "ops": ("it runs more than {text} ops", "Look for an endless loop, or give it an example with fewer steps."),
@@ -130,7 +142,7 @@ _SHORTER = "Run the script with arguments that make it short: then no loop is cu
 _OF_RUNS = {
     "file": ("{code} is absent", _FILE),
     "absent": ("{code} is absent or empty", _FILE),
-    "failed": ("it raises {text}", "Mend that, or run the script where it does not happen."),
+    "failed": ("it raises {text}", "Give this machine what the statement needs, or give its model an example."),
     "refused": (_KINDS["refused"][0], "Do that once by hand, and let the script pass over it when it is done."),
     "exit": ("it exits with an error", "Give it arguments that avoid the exit: `# forewarn: run -- ARGUMENTS`."),
     "left-out": ("it comes after a statement that could not be run", "See the note on that one."),
@@ -142,10 +154,6 @@ _OF_RUNS = {
 
 def reason(doubt: Doubt) -> str:
     return _KINDS[doubt.kind][0].format(text=one_line(doubt.subject), code=quote(doubt.subject))
-
-
-def is_about_syntax(found: Diagnostic) -> bool:
-    return found.code == CODE and found.message.startswith(f"This file was not checked: {reason(Doubt('syntax', ''))}")
 
 
 def reason_to_stop(doubt: Doubt) -> str:

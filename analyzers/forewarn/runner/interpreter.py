@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from forewarn.errors import ForewarnError
@@ -56,6 +57,17 @@ def torch_version(python: str) -> tuple[int, int] | None:
         version = (int(found[1]), int(found[2])) if found else None
         _versions[python] = version, packages, (identity(python), modified(packages))
     return _versions[python][0]
+
+
+def compiles(python: str, code: str) -> bool:
+    """Return whether another interpreter than ours accepts this code. Nothing of it is run."""
+    command = [python, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read().decode(), '', 'exec')"]
+    if python == sys.executable:
+        return False
+    with suppress(OSError, subprocess.TimeoutExpired, UnicodeError):
+        done = subprocess.run(command, input=code.encode(), capture_output=True, timeout=_PATIENCE_SECONDS, check=False)
+        return done.returncode == 0
+    return False
 
 
 def identity(python: str) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from argparse import ArgumentError
 from collections.abc import Iterable, Sequence
 
 from torch import nn
@@ -13,7 +14,7 @@ from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import GLOBAL, indexes, is_set_by_code
 from forewarn_probe.flow.trace import ABOUT_VALUES, ABSENCES, Search
 from forewarn_probe.protocol import Doubt, DtypeMismatch, FeatureMismatch, Mismatch, Span
-from forewarn_probe.runtime import doubts, syntax
+from forewarn_probe.runtime import doubts, places, syntax
 from forewarn_probe.runtime.places import Place, user_frames
 
 _NO_ATTRIBUTE = re.compile(r"'([\w.]+)'(?: object)? has no attribute '(\w+)'")
@@ -69,6 +70,9 @@ def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None
     if mismatch is not None or not ((trace.current or attached) and stack):
         return at(stack, mismatch) + _relevant(attached, mismatch)
     text, search = str(error), _search(stack)
+    if isinstance(error, (ImportError, ArgumentError)) or getattr(error, "filename", None) in places.sources:
+        # The text of a module, or the command line, is to blame. No value is.
+        return list(search.of_way(_GUESSED_TESTS).found)
     member = _NO_ATTRIBUTE.search(text) if isinstance(error, AttributeError) else None
     name = _NO_NAME.search(text) if isinstance(error, NameError) else None
     owner = member[1] if member else ""

@@ -13,15 +13,25 @@ import torch
 from torch import nn
 
 from forewarn_probe import guard
-from forewarn_probe.diagnosis import evidence, recovery, variants
+from forewarn_probe.diagnosis import evidence, imports, internal, recovery, variants
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
-from forewarn_probe.engine import calls, layers, stages
+from forewarn_probe.engine import calls, layers, missing, stages
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import failed_call, recorder
 from forewarn_probe.guard import overlay
-from forewarn_probe.protocol import Doubt, DoubtKind, DtypeMismatch, Fault, Layer, Span, StrideMismatch, Unchecked
+from forewarn_probe.protocol import (
+    Doubt,
+    DoubtKind,
+    DtypeMismatch,
+    Fault,
+    Frame,
+    Layer,
+    Span,
+    StrideMismatch,
+    Unchecked,
+)
 from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.runtime.places import is_user_file, last_link, numbers_in, raised_in, receiver, sources
+from forewarn_probe.runtime.places import last_link, numbers_in, raised_in, receiver, sources
 
 FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
@@ -115,6 +125,8 @@ def excuse(error: BaseException) -> Doubt | None:
     span = place_of(error)
     if overlay.is_a_folder_never_made(error):
         return None
+    if lack := missing.behind(str(error)):
+        return lack
     link: BaseException | None = error
     for _ in range(8):
         if link is None:
@@ -122,9 +134,9 @@ def excuse(error: BaseException) -> Doubt | None:
         if doubt := link.doubt if isinstance(link, doubts.Unavailable) else guard.doubt_about(link):
             is_placed = doubt.span or doubt == FAULT or isinstance(link, doubts.Skipped)
             return doubt if is_placed else Doubt(doubt.kind, doubt.subject, span)
-        if isinstance(link, ImportError) and not _is_misspelt_import(link):
-            missing = link.name if isinstance(link, ModuleNotFoundError) else None
-            return Doubt("import", missing, span) if missing else Doubt("failed", summary(link), span)
+        if isinstance(link, ImportError) and not imports.is_a_mistake(link):
+            absent = link.name if isinstance(link, ModuleNotFoundError) else None
+            return Doubt("import", absent, span) if absent else Doubt("library", summary(link), span)
         if isinstance(link, FileNotFoundError):
             named = link.filename or re.sub(r" not found\.$", "", str(link))
             return Doubt("failed", summary(link), span) if named == str(link) else Doubt("file", _as_given(named), span)
@@ -135,25 +147,22 @@ def excuse(error: BaseException) -> Doubt | None:
         return Doubt("exit", "", span)
     if isinstance(error, MemoryError):
         return Doubt("memory", "", span)
-    if isinstance(error, SyntaxError):
-        return Doubt("syntax", error.msg, Span(error.filename or "", error.lineno or 1))
+    if isinstance(error, (ConnectionError, TimeoutError)):
+        return Doubt("refused", "open a network connection", span)
     if isinstance(error, (OSError, EOFError)) or not isinstance(error, Exception) or _reads_environment(error):
         return Doubt("failed", summary(error), span)
     if _OLD_CONTROL_FLOW.search(str(error)):
         return Doubt("torch-version", "a newer torch, which can run `torch.cond` and its kin without weights", span)
-    if lack := next(filter(None, (explain(error) for explain in excusers)), None):
-        return Doubt(lack[0], lack[1] or summary(error), span)
+    if reason := next(filter(None, (explain(error) for explain in excusers)), None):
+        return Doubt(reason[0], reason[1] or summary(error), span)
+    if internal.is_ours(error):
+        return Doubt("internal", summary(error), span)
     return next((Doubt(kind, summary(error), span) for kind, sign in _EXCUSES if sign.search(str(error))), None)
 
 
 def _as_given(name: object) -> str:
     """A library may have made the path absolute."""
     return str(name).removeprefix(os.path.join(os.getcwd(), ""))
-
-
-def _is_misspelt_import(error: ImportError) -> bool:
-    """Of a name from a file of the user's, which is the same on every machine."""
-    return is_user_file(error.path or "") and "circular import" not in str(error)
 
 
 def _reads_environment(error: BaseException) -> bool:
@@ -169,6 +178,9 @@ def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
     if known := vars(error).get(_MARK):
         return cast(Fault, known)
     frames, visits, model = raised_in(error), calls.trail(error), model_behind(error)
+    if isinstance(error, SyntaxError) and not frames and error.filename in sources:
+        place = Frame(Span(error.filename or "", error.lineno or 1), "<module>")
+        return Fault(None, type(error).__name__, error.msg, [place])
     innermost = visits[0] if visits else None
     # A module counts as the failing layer unless the user's own code ran inside it, around some other op.
     if innermost and type(innermost.module) in layers.user_classes and layers.intake(innermost.module, 4) is None:
@@ -262,5 +274,8 @@ def place_of(error: BaseException) -> Span | None:
 
 
 def summary(error: BaseException) -> str:
-    text = str(error).strip().partition("\n")[0][:1000]
+    """Return its type and first line, with the lines that a colon at the end of that one announces."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    last = next((at for at, line in enumerate(lines) if not line.endswith(":")), len(lines))
+    text = " ".join(lines[: last + 1])[:1000]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -11,13 +12,15 @@ from torch import nn
 
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import running
-from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts
+from forewarn_probe.protocol import PLACEHOLDER, Doubt
+from forewarn_probe.runtime import context, doubts
 from forewarn_probe.runtime.places import is_user_file, receiver, user_frames
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _ABSORBED = ("getitem", "setitem", "delitem", "neg", "invert", "abs", "round", "enter", "lt", "le", "gt", "ge")
 _REFUSED = ("bool", "iter", "next", "len", "index", "int", "float", "fspath", "contains", "mro_entries", "array")
+_spelled: dict[Doubt, int] = context.own({})
+"""The number that stands for each doubt in the text of a missing value."""
 
 on_use: Callable[[Doubt, FrameType, bool], bool] = lambda doubt, frame, is_called: False  # noqa: E731
 """Hears of each use by the user's code, and says whether that may go on without the value."""
@@ -76,9 +79,12 @@ class Missing:
 
     def __format__(self, _: str = "") -> str:
         doubts.note(doubt_of(self))
-        return "?"
+        return repr(self)
 
     __str__ = __format__
+
+    def __repr__(self) -> str:
+        return f"{PLACEHOLDER}{_spelled.setdefault(doubt_of(self), len(_spelled))}_"
 
     def __deepcopy__(self, _: object = None) -> Missing:
         return self
@@ -92,6 +98,8 @@ class Missing:
         return first._refuse() if result is NotImplemented else result
 
 
+# Python's own errors name the type.
+Missing.__name__ = Missing.__qualname__ = PLACEHOLDER
 for _name in (*_ABSORBED, *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
     setattr(Missing, f"__{_name}__", Missing._absorb)
 for _name in _REFUSED:
@@ -101,6 +109,13 @@ for _name in _REFUSED:
 def doubt_of(missing: Missing) -> Doubt:
     doubt: Doubt = vars(missing)["_doubt"]
     return doubt
+
+
+def behind(text: str) -> Doubt | None:
+    """Return the doubt of a missing value that has found its way into this text, such as an error's or a path."""
+    if (found := re.search(rf"{PLACEHOLDER}(\d*)", text)) is None:
+        return None
+    return next((doubt for doubt, number in _spelled.items() if str(number) == found[1]), Doubt("left-out", ""))
 
 
 def in_a_model() -> bool:

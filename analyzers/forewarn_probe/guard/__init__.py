@@ -1,7 +1,7 @@
 """Refuses side effects: writes, the network, other processes, and loading data.
 
 It prevents accidents and is no sandbox. An audit hook sees most of what Python does; what the hook
-cannot see is wrapped; and on Linux the kernel stops the writers and connections that neither knows.
+cannot see is wrapped; and the kernel stops the writers and connections that neither knows.
 An overlay in front of all this gives a program's own writes somewhere to go.
 """
 
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from forewarn_probe.guard import files, landlock, overlay, seccomp, wrapping
+from forewarn_probe.guard import files, landlock, native, redirects, seatbelt, seccomp, shared_memory, wrapping
 from forewarn_probe.guard.calls import AUDITED, UNAUDITED
 from forewarn_probe.guard.files import LARGEST_READ
 from forewarn_probe.guard.refusal import Refused, doubt_about
@@ -46,10 +46,14 @@ def install(scratch: str) -> None:
     tempfile.tempdir = scratch
     os.environ.update(TMPDIR=scratch, TEMP=scratch, TMP=scratch)
     os.environ.update({name: os.path.join(scratch, name.lower()) for name in _CACHE_VARIABLES})
-    overlay.install()
+    landlock.restrict(writable=[scratch, os.devnull])
+    seatbelt.restrict(writable=[scratch, os.devnull])
+    if not native.has_barrier():
+        native.keep_out_the_unknown()
+    redirects.install()
+    shared_memory.install()
     wrapping.install(UNAUDITED, _judge)
     sys.addaudithook(_audit)
-    landlock.restrict(writable=[scratch, os.devnull, "/dev/shm"])  # Locks, as tqdm's, live in /dev/shm.
     seccomp.restrict()
     if sys.platform != "win32":
         import resource

@@ -52,7 +52,8 @@ def is_within(path: str, folder: str) -> bool:
 
 def is_free(path: str) -> bool:
     """Whether the path may be written as it is."""
-    return is_within(path, _scratch) or path in _DEVICES or is_within(path, "/dev") or is_within(path, "/proc")
+    is_the_systems = (is_within(path, "/dev") and not is_within(path, "/dev/shm")) or is_within(path, "/proc")
+    return is_within(path, _scratch) or path in _DEVICES or is_the_systems
 
 
 def change(verb: str, file: Any, folder: int | None = None, follow: bool = True) -> None:

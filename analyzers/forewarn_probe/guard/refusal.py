@@ -6,6 +6,7 @@ import errno
 import os
 from typing import NoReturn
 
+from forewarn_probe.guard import native
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import doubts
 
@@ -28,7 +29,9 @@ def doubt_about(error: BaseException) -> Doubt | None:
     """The refusal that may lie behind an error. The kernel's refusals are noted nowhere, and show only here."""
     if isinstance(error, Refused):
         return error.doubt
-    if os.strerror(errno.EACCES) in str(error):
+    if isinstance(error, native.Unguarded):
+        return Doubt("unguarded", error.name or "")
+    if os.strerror(errno.EACCES) in str(error) or os.strerror(errno.EPERM) in str(error):
         return Doubt("refused", "write a file")
     if os.strerror(errno.ENETUNREACH) in str(error):
         return Doubt("refused", "open a network connection")

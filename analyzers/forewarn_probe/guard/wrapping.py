@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, Protocol
 
-from forewarn_probe.guard import files, overlay
+from forewarn_probe.guard import files, overlay, redirects
 from forewarn_probe.runtime import patches
 from forewarn_probe.runtime.imports import when_imported
 
@@ -46,7 +46,7 @@ def _wrap(module: ModuleType, dotted: str, rule: Rule, judge: Callable[..., None
     def guarded(*args: Any, **kwargs: Any) -> Any:
         given = [args[int(index)] if int(index) < len(args) else kwargs.get(keyword) for index, keyword in places]
         if given and overlay.current and isinstance(given[0], (str, os.PathLike)) and not _is_address(given[0]):
-            given[0] = (overlay.divert if files.writes(rule, *given[1:]) else overlay.locate)(given[0])
+            given[0] = (redirects.divert if files.writes(rule, *given[1:]) else redirects.locate)(given[0])
             index, keyword = int(places[0][0]), places[0][1]
             if index < len(args):
                 args = (*args[:index], given[0], *args[index + 1 :])

@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any
 
-from forewarn_probe.protocol import Message, decode, encode
+from forewarn_probe.protocol import Message, decode, encode, masked
 
 
 class Channel:
@@ -31,7 +31,7 @@ class Channel:
 
     def send(self, message: Message) -> None:
         # The first newline ends what came before: a start-up banner, or the half line of a child that died.
-        rest = memoryview(b"\n" + encode(message))
+        rest = memoryview(b"\n" + encode(message, masked))
         with self._lock:
             while rest:
                 rest = rest[os.write(self._outgoing, rest) :]

@@ -31,8 +31,6 @@ class Work:
     warm_up: Callable[[], None]
     export_memo: Callable[[], bytes]
     import_memo: Callable[[bytes], None]
-    limber_up: Callable[[], None] = lambda: None
-    """For an idle child: a fork must first copy or map each page that it touches, which can double a check's time."""
     has_leftovers: Callable[[], bool] = lambda: True
 
 
@@ -80,8 +78,9 @@ def live(channel: Channel, work: Work | Exception, scratch: str, may_stay: bool 
         known = set(sys.modules)
         channel.send(Ready(os.getpid(), _installed))
         if not channel.has_mail(_IDLE_SECONDS):
+            # A fork must first copy or map each page that it touches, which can double a check's time.
             with suppress(Exception), doubts.ledger():
-                work.limber_up()
+                work.warm_up()
             known = set(sys.modules)
         while (message := channel.receive()) is not None:
             if isinstance(message, Prepare):

@@ -31,6 +31,8 @@ _MOST_RANKS = 4
 
 def account(run: Program) -> ScriptEnded:
     reached = {stage: run.progress.reached[stage] for stage in STAGES if stage in run.progress.reached}
+    if run.gaps and reached.keys() == {"save"}:  # What it has saved was never built, or never ran.
+        reached = {}
     text = "\n".join(places.sources[path] for path in run.loaded)
     missed = [stage for stage in STAGES if stage not in reached and re.search(_SIGNS[stage], text)]
     # The verdict on an export is its target's. What is done with the result is no part of the training run.
@@ -39,8 +41,9 @@ def account(run: Program) -> ScriptEnded:
     gaps = [gap for gap in gaps if gap not in made_up]
     not_run = list(_not_run(run, syntax.plain_tree(run.path).body, None))
     not_run += _without_data(run) if made_up else []
-    if not gaps and not made_up and run.failed_at is None and (missed or not reached):
-        gaps += itertools.islice(_quiet_ends(run, is_early="backward" in missed or not reached), 1)
+    has_progressed = bool(reached.keys() - {"save"})
+    if not gaps and not made_up and run.failed_at is None and (missed or not has_progressed):
+        gaps += itertools.islice(_quiet_ends(run, is_early="backward" in missed or not has_progressed), 1)
         gaps = gaps or list(itertools.islice(_untrained(run, not_run) if "forward" not in reached else (), 1))
     guesses = list(run.progress.guesses)
     if (run.progress.launched or 1) > 1 and not run.progress.has_joined:

@@ -43,7 +43,7 @@ def settle(frame: FrameType) -> Doubt | None:
     ends = not isinstance(error, (Exception, Unavailable)) and not (
         isinstance(error, SystemExit) and calls.trail(error)
     )
-    if error is None or ends or program.current.mode == "comment":
+    if error is None or ends or isinstance(error, doubts.TimeUp) or program.current.mode == "comment":
         return None
     if (isinstance(error, RecursionError) and frame.f_code.co_name != "<module>") or in_a_model():
         return None

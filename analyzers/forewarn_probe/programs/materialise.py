@@ -21,7 +21,7 @@ _done: dict[program.Program, dict[str, Doubt]] = context.own({})
 
 
 def as_written() -> dict[str, Doubt]:
-    """Take the hooks out of the current program, and make the imports that it put off. Return the globals it lacks."""
+    """Take the hooks out of the current program, and bind the names of `import *`. Return those that it lacks."""
     run = program.current
     if run not in _done:
         for function in gc.get_objects():
@@ -54,7 +54,6 @@ def _complete(path: str) -> Iterator[tuple[str, Doubt]]:
     # `inspect` must read the text that ran, saved or not. An entry with no time is never checked against the disk.
     linecache.cache[path] = (len(places.sources[path]), None, places.lines_of(path), path)
     variables = vars(program.current.loaded[path])
-    # Only a method that a model may run is worth an import.
     methods = [code for code in _plain(path).values() if "self" in code.co_varnames or code.co_argcount]
     for name in sorted({name for code in methods for name in code.co_names} - variables.keys()):
         try:

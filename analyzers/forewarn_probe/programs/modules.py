@@ -21,6 +21,7 @@ import torch
 
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL
+from forewarn_probe.guard import redirects
 from forewarn_probe.programs import compiling, namespaces, notebooks, program
 from forewarn_probe.programs.compiling import Unit
 from forewarn_probe.programs.hooks import hooks
@@ -70,16 +71,9 @@ def pending(module: ModuleType) -> deque[Unit]:
 
 def execute(unit: Unit, module: ModuleType) -> None:
     variables = vars(module)
-    run = functools.partial(_run, unit, variables)
     if isinstance(unit.node, syntax.Function):
         exec(unit.code, variables)
-    elif variables["__builtins__"].defer(unit, functools.cache(run)):
-        program.current.ran.add((unit.path, unit.node.lineno, unit.node.col_offset))
-    else:
-        run()
-
-
-def _run(unit: Unit, variables: dict[str, Any]) -> None:
+        return
     work = f"{unit.path}:{unit.node.lineno}:{unit.node.col_offset}"
     if doubt := channel.skipped(work):
         # It has stopped an earlier child, so a statement that only says so takes its place.
@@ -118,12 +112,12 @@ def _prepare(module: ModuleType, path: str) -> None:
         # Cells are often run out of order, so a name that only a later one binds is taken from there.
         for unit in units:
             for name in syntax.names_bound(unit.node):
-                names.waiting.setdefault(name, [functools.partial(_run_early, unit, module)])
+                names.later.setdefault(name, functools.partial(_run_early, unit, module))
 
 
 def _run_early(unit: Unit, module: ModuleType) -> None:
     if unit in pending(module):
-        _run(unit, vars(module))
+        execute(unit, module)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -133,12 +127,25 @@ class _Finder(importlib.abc.MetaPathFinder):
         package = sys.modules.get(name.partition(".")[0])
         if program.current is None or (getattr(package, "__file__", None) and not isinstance(package, UserModule)):
             return None  # A library stays one, even where its checkout lies inside the project.
+        if written := _written_by_the_program(name, path):
+            return written
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         origin = os.path.abspath(spec.origin) if spec and spec.origin else ""
         if spec and origin.endswith(".py") and search_path.is_user_path(origin):
             spec.origin, spec.loader = origin, _Loader()
         return spec
+
+
+def _written_by_the_program(name: str, path: Sequence[str] | None) -> importlib.machinery.ModuleSpec | None:
+    """Such a module exists only in the overlay. It runs as a library does, since no finding could be shown in it."""
+    for folder in path or sys.path if program.current.overlay.has_changes else ():
+        stem = os.path.join(os.path.abspath(folder), name.rpartition(".")[2])
+        for file, inside in ((os.path.join(stem, "__init__.py"), [stem]), (f"{stem}.py", None)):
+            if file in program.current.overlay.log.paths and os.path.isfile(file):
+                copy = redirects.locate(file)
+                return importlib.util.spec_from_file_location(name, copy, submodule_search_locations=inside)
+    return None
 
 
 class _Loader(importlib.abc.Loader):

@@ -19,7 +19,7 @@ _BINDING = re.compile(r"(?:class|def)\s+(\w+)|([\w, ]+)(?::[^=]+)?[-+*/]*=(?!=)"
 
 
 def is_notebook(path: str) -> bool:
-    return path.endswith(".ipynb")
+    return path.lower().endswith(".ipynb")
 
 
 def adapt(tree: ast.Module, text: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -15,7 +16,7 @@ from forewarn_probe.programs import compiling, coverage, deadline, gaps, modules
 from forewarn_probe.protocol import CallSite, Doubt
 from forewarn_probe.runtime import channel, places, syntax
 from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.stand_ins import hydra
+from forewarn_probe.stand_ins import arguments, hydra
 
 
 def run(as_main: bool) -> ModuleType:
@@ -29,14 +30,14 @@ def run(as_main: bool) -> ModuleType:
                 _execute(units.popleft(), module)
         except SystemExit as error:
             _judge_exit(error)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, deadline.TimeUp):
             pass
     for each in observer.attached if run.path == run.plan.path else ():
         each.on_end()
     if run.path == run.plan.path and (run.plan.launches or run.progress.reached or run.failed_at):
         channel.emit(coverage.account(run))
     # Models may be defined below the exit.
-    with run.running_as("function"):
+    with run.running_as("function"), suppress(deadline.TimeUp), deadline.after(run.plan.seconds):
         for unit in [unit for unit in units if unit.defines]:
             _execute(unit, module)
     return module
@@ -45,6 +46,8 @@ def run(as_main: bool) -> ModuleType:
 def _execute(unit: compiling.Unit, module: ModuleType) -> None:
     try:
         modules.execute(unit, module)
+    except deadline.TimeUp:
+        raise
     except (Exception, Unavailable) as error:
         doubt = gaps.judge(error)
         program.current.left_out[unit.path, unit.node.lineno, unit.node.col_offset] = doubt
@@ -55,14 +58,26 @@ def _execute(unit: compiling.Unit, module: ModuleType) -> None:
 def _judge_exit(exit: SystemExit) -> None:
     stack = [place for _, place in places.raised_in(exit)]
     reasons = evidence.about(exit, [place.span() for place in stack], None)
-    if isinstance(exit.__context__, Exception) and exit.code:
-        gaps.judge(exit.__context__)  # A handler has only reported it.
+    cause = exit.__context__ if isinstance(exit.__context__, Exception) else None
+    if exit.code and _is_a_parsers(exit, cause):
+        words = getattr(cause, "format_message", cause.__str__)() if cause else ""  # click's names the option.
+        refusal = arguments.refusal(words or f"the script's parser rejects its arguments, and exits with {exit.code}")
+        gaps.judge(refusal.with_traceback(exit.__traceback__))
+    elif cause and exit.code:
+        gaps.judge(cause)  # A handler has only reported it.
     elif guesses := [
         each for each in reasons if each.kind in ("absent", "branch") or (exit.code and each.kind != "fault")
     ]:
         gaps.note_gap(guesses[0], stack)
     elif exit.code and not reasons:
         gaps.note_gap(Doubt("exit", "", faults.place_of(exit)), stack)
+
+
+def _is_a_parsers(exit: SystemExit, cause: Exception | None) -> bool:
+    """Return whether a library has ended the script before any model ran, for no error in the user's code."""
+    is_the_users = places.is_user_file(places.frames_of(exit)[-1].f_code.co_filename)
+    has_other_cause = cause is not None and bool(places.raised_in(cause) or faults.excuse(cause))
+    return not (is_the_users or has_other_cause or program.current.progress.reached)
 
 
 def call(site: CallSite, module: ModuleType) -> None:

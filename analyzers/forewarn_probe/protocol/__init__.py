@@ -5,6 +5,7 @@ from forewarn_probe.protocol.doubts import *
 from forewarn_probe.protocol.faults import *
 from forewarn_probe.protocol.graphs import *
 from forewarn_probe.protocol.lifecycle import *
+from forewarn_probe.protocol.masking import *
 from forewarn_probe.protocol.messages import *
 from forewarn_probe.protocol.mismatches import *
 from forewarn_probe.protocol.models import *

@@ -10,14 +10,15 @@ from forewarn_probe.protocol.places import Span
 
 DoubtKind = Literal[
     "absent", "archive", "argument", "arguments", "await", "backend", "backend-missing", "backend-version",
-    "backward", "branch", "cap", "caught", "cell-magic", "checkpoint", "crash", "cut", "data", "default", "empty",
+    "backward", "branch", "cap", "caught", "cell-magic", "checkpoint", "crash", "cut", "data", "dataset", "default",
+    "empty", "internal", "library", "no-python",
     "example", "exit", "export", "failed", "fault", "file", "flag", "foreign-op", "front-end", "gpu-kernels",
     "hardware", "hub", "import", "kernel", "left-out", "legacy-graph", "limit", "loop", "member", "memory",
     "memory-limit", "nested", "no-code", "no-example", "no-forward", "no-input", "ops", "opset", "other-opset",
     "other-rank", "placeholder", "pretrained", "provider", "ranks",
     "refused", "removed", "run", "sampled", "search", "stand-in", "syntax", "timeout",
     "too-large", "torch-version", "training", "transform", "unmeasured", "unreadable", "unset", "untrained", "unfilled",
-    "unfollowed", "values",
+    "unfollowed", "unguarded", "values",
     "weights-code", "weights-damaged", "weights-guess", "weights-kind", "weights-large", "weights-pointer",
     "weights-stale", "weights-wrapper",
 ]  # fmt: skip

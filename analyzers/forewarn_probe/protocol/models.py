@@ -124,3 +124,5 @@ class ShapesDone(Message):
     """The work of a run with no loop cut, up to the last error that such a run could confirm in good time."""
     cut: bool = False
     """Whether some such error came after a cut."""
+    enough: float | None = None
+    """Where something ran out of time, the seconds in which a later run gets as far."""

@@ -91,7 +91,7 @@ class Plan(Message):
     launches: list[Launch] = field(default_factory=list)
     """The ways in which the file is started. One child runs the first."""
     seconds: float = 30
-    """The runner's time limit. A program ends itself just before, so that what it has found is kept."""
+    """The limit for a whole run, an example or a model. The probe ends these itself, and keeps what it has found."""
     gpu_memory: int | None = None
     """The bytes that one GPU has."""
     uncut: int = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -13,9 +12,7 @@ from forewarn_probe.runtime.doubts import Skipped
 _listeners: list[Callable[[Message], None]] = context.own([])
 _skip: dict[str, Doubt] = context.own({})
 _work = [""]
-turned_at = 0.0
-"""When the time limit last started again."""
-context.own_variables(globals(), "_work", "turned_at")
+context.own_variables(globals(), "_work")
 
 
 def connect(listener: Callable[[Message], None], skip: Mapping[str, Doubt]) -> None:
@@ -52,10 +49,9 @@ def skipped(work: str) -> Doubt | None:
     return _skip.get(work)
 
 
-def _announce(work: str) -> None:
-    global turned_at
-    turned_at = time.monotonic()
-    emit(Working(work))
+def keep_alive() -> None:
+    """Start the runner's time limit again."""
+    _listeners[0](Working(_work[-1]))
 
 
 def turn_to(work: str) -> None:
@@ -64,7 +60,7 @@ def turn_to(work: str) -> None:
         raise Skipped(_skip[work])
     if work != _work[-1]:
         _work[-1] = work
-        _announce(work)
+        emit(Working(work))
 
 
 @contextmanager
@@ -75,4 +71,4 @@ def working(work: str) -> Iterator[None]:
         yield
     finally:
         if _work.pop() != _work[-1]:
-            _announce(_work[-1])
+            emit(Working(_work[-1]))

@@ -31,6 +31,10 @@ class Skipped(Unavailable):
     """This work has stopped an earlier child, and nobody knows on which line."""
 
 
+class TimeUp(Unavailable):
+    """The run's time is over, so no statement is gone around any more."""
+
+
 def note(doubt: Doubt) -> None:
     if len(_open) == 1 and outside_trials:
         outside_trials(doubt)

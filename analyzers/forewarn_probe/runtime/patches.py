@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FunctionType
 from typing import Any
 
 from forewarn_probe.runtime import context
@@ -19,10 +21,24 @@ context.on_reset(_for_this_check.close)
 
 
 def put(owner: Any, **members: Any) -> None:
-    """For the life of the process."""
+    """Replace members for the life of the process. A function keeps the attributes of the one that it replaces."""
     for name, value in members.items():
         _originals.setdefault((id(owner), name), (owner, name, vars(owner).get(name, _ABSENT)))
-        setattr(owner, name, value)
+        setattr(owner, name, _like(inspect.getattr_static(owner, name, None), value))
+
+
+def _like(original: Any, function: Any) -> Any:
+    """Return a copy of `function` that passes for `original`: torch reads `__wrapped__` and `cache_clear`."""
+    if isinstance(function, (classmethod, staticmethod)):
+        return type(function)(_like(getattr(original, "__func__", original), function.__func__))
+    if not isinstance(function, FunctionType) or not callable(original) or isinstance(original, type):
+        return function
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    vars(copy).update({name: getattr(original, name) for name in dir(original) if not name.startswith("__")})
+    functools.update_wrapper(copy, original)
+    vars(copy).update({name: value for name, value in vars(function).items() if name != "__wrapped__"})
+    return copy
 
 
 def put_for_this_check(owner: Any, **members: Any) -> None:
@@ -57,7 +73,28 @@ def nothing(*args: Any, **kwargs: Any) -> None:
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Have `around(original, ...)` called in place of a function or a method."""
     original = getattr(owner, name)
-    put(owner, **{name: functools.wraps(original)(lambda *args, **kwargs: around(original, *args, **kwargs))})
+    stand_in = functools.partial(around, original)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return stand_in(*args, **kwargs)
+        except TypeError as error:
+            if not is_misuse(error, original, args, kwargs):
+                raise
+        return original(*args, **kwargs)
+
+    put(owner, **{name: wrapper})
+
+
+def is_misuse(error: TypeError, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Return whether a stand-in has refused arguments that the original refuses too, and should in its own words."""
+    if error.__traceback__ is None or error.__traceback__.tb_next:
+        return False
+    try:
+        inspect.signature(original).bind(*args, **kwargs)
+    except (TypeError, ValueError) as refusal:
+        return isinstance(refusal, TypeError)
+    return False
 
 
 def redirect(function: Any, target: Callable[..., Any]) -> None:

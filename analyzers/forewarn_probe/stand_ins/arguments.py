@@ -12,6 +12,7 @@ from forewarn_probe.flow.index import ATTRIBUTE
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import context, patches
 from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.stand_ins import dependencies
 
 _parse_known = argparse.ArgumentParser.parse_known_args
 
@@ -26,9 +27,17 @@ def install() -> None:
 
 
 def _error(self: argparse.ArgumentParser, message: str) -> NoReturn:
+    raise refusal(message) from None
+
+
+def refusal(message: str) -> BaseException:
+    """Return what it means that a parser has rejected the command line: an error, unless nobody has given one."""
     if given is None:
-        raise Unavailable(Doubt("arguments", message))
-    raise argparse.ArgumentError(None, message) from None
+        return Unavailable(Doubt("arguments", message))
+    # A parser may check that a path exists, and the data is on another machine.
+    if absent := next((each for each in reversed(dependencies.absent) if each and each in message), None):
+        return Unavailable(Doubt("file", absent))
+    return argparse.ArgumentError(None, message)
 
 
 def _parse(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from collections.abc import Callable
@@ -44,17 +43,11 @@ def _load_model(model: nn.Module, filename: Any, strict: bool = True, *_: Any, *
     return fitting.load_tied(model, _load_file(filename, None), strict)
 
 
-def _saving(real: Callable[..., Any]) -> Callable[..., Any]:
-    def save(*args: Any, **kwargs: Any) -> Any:
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(_EXPORTERS):
-            return real(*args, **kwargs)
-        return _save(*args, **kwargs)
-
-    return functools.wraps(real)(save)
-
-
-def _save(obj: Any, f: Any, *_: Any, **__: Any) -> None:
-    storing.save(obj, f)
+def _save(real: Callable[..., Any], /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+    if sys._getframe(2).f_globals.get("__name__", "").startswith(_EXPORTERS):
+        real(obj, f, *args, **kwargs)
+    else:
+        storing.save(obj, f)
 
 
 def _save_file(tensors: Any, filename: Any, *_: Any, **__: Any) -> None:
@@ -75,7 +68,8 @@ def _change_safetensors(module: Any) -> None:
 
 
 def install() -> None:
-    patches.put(torch, load=_torch_load, save=_saving(torch.save))
+    patches.put(torch, load=_torch_load)
+    patches.wrap(torch, "save", _save)
     patches.put(torch.serialization, load=_torch_load)
     patches.put(nn.Module, load_state_dict=fitting.load_state_dict)
     patches.put(nn.Module, state_dict=prefixes.state_dict)

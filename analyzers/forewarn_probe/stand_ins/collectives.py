@@ -42,7 +42,7 @@ def record(op: str, payload: str = "", is_certain: bool = True) -> None:
         own.collectives.append(Collective(places.Place.of(frame).span(), op, payload, is_certain, own.is_cut))
 
 
-def _call(op: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _call(op: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if (stages.current.ranks or 1) == 1:
         return real(*args, **kwargs)
     given = inspect.signature(real).bind(*args, **kwargs).arguments

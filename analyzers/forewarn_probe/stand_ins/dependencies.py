@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import sys
 
+from forewarn_probe.engine import missing
 from forewarn_probe.guard import files
 from forewarn_probe.guard.overlay import Overlay
 from forewarn_probe.protocol import Doubt, Read
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.runtime import channel, context, doubts
 from forewarn_probe.runtime.places import is_user_file, sources, user_frames
 
 # These look at the disk only because their caller asks them to.
-_GO_BETWEENS = ("os", "posixpath", "ntpath", "genericpath", "pathlib", "glob", "forewarn_probe.guard.overlay")
+_GO_BETWEENS = ("os", "posixpath", "ntpath", "genericpath", "pathlib", "glob", "forewarn_probe.guard.redirects")
+absent: list[str] = context.own([])
+"""Each path that any code has looked for in vain."""
 
 
 def watch(overlay: Overlay) -> None:
@@ -27,12 +30,13 @@ def _on_read(name: str) -> str | None:
     if files.is_installed(path) or files.is_free(path) or path.startswith("/sys/"):
         return None
     channel.emit(Read(path))  # Also when it is missing: making it should start a new check.
-    return None if path.endswith(".ipynb") else sources.get(path, sources.get(os.path.realpath(path)))
+    return None if path.lower().endswith(".ipynb") else sources.get(path, sources.get(os.path.realpath(path)))
 
 
 def _on_absence(name: str) -> None:
+    absent.append(name)
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition("._")[0] in _GO_BETWEENS:
         frame = frame.f_back
     if is_user_file(frame.f_code.co_filename):
-        doubts.note(Doubt("absent", name))
+        doubts.note(missing.behind(name) or Doubt("absent", name))

@@ -11,11 +11,10 @@ import torch
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, export_requests, layers, stages
 from forewarn_probe.engine.cuda.runtime import Event, Properties, Stream
-from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow import trace
 from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.runtime.places import frames_of, is_user_file, last_link
-from forewarn_probe.stand_ins import packages, wrappers
+from forewarn_probe.stand_ins import arguments, packages, wrappers
 from forewarn_probe.stand_ins.exports import Exported
 from forewarn_probe.stand_ins.progress import Bar
 from forewarn_probe.stand_ins.trackers import Inert
@@ -43,8 +42,6 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
     text = str(error)
     if UnreadCheckpoint.__name__ in text:
         return "checkpoint", UnreadCheckpoint.latest
-    if re.search(rf"(['.(]|got ){Missing.__name__}\b(?! \w)", text):
-        return "left-out", ""
     if "num_samples should be a positive" in text:
         return ("absent", absent) if (absent := trace.current.last_absence()) else ("empty", "")
     if Picture.__name__ in text and isinstance(error, TypeError):
@@ -53,7 +50,8 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
         return "member", member
     if "is not attached to a `Trainer`" in text and calls.state.kind != "call-site":
         return "training", ""
-    if type(error).__name__ == "MissingMandatoryValue" or re.match(r"You must specify '\S+', e.g", text):
+    is_unset = type(error).__name__ == "MissingMandatoryValue" or re.match(r"You must specify '\S+', e.g", text)
+    if is_unset and arguments.given is None:
         return "arguments", text.partition("\n")[0]
     if _OF_HYDRAS_SET_UP.search(text):
         return "failed", ""
@@ -65,7 +63,7 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
     if any(module.partition(".")[0] in _KERNELS for module in modules):
         return "kernel", ""
     if any(frame.f_code.co_name == "<module>" and frame.f_code.co_filename[0] != "<" for frame in frames[last + 1 :]):
-        return "failed", ""  # A library cannot be imported here.
+        return "library", ""
     if export_requests.made and calls.state.program.mode and _is_about_an_export(error, modules):
         return "export", ""
     if _ABSENT.search(text) and modules and not modules[-1].startswith(("forewarn_probe", "torch.nn")):

@@ -77,7 +77,11 @@ def patch(name: str, stand_in: Callable[..., Any]) -> None:
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         if is_user_file(sys._getframe(1).f_code.co_filename):
-            return stand_in(*args, **kwargs)
+            try:
+                return stand_in(*args, **kwargs)
+            except TypeError as error:
+                if not patches.is_misuse(error, real, args, kwargs):
+                    raise
         if name == "torch.jit.script":  # It finds a class's names in its caller's frame.
             kwargs["_frames_up"] = kwargs.get("_frames_up", 0) + 1
         return real(*args, **kwargs)

@@ -1,6 +1,6 @@
 """Gives the user's code a submodule of torch that it reads without importing it.
 
-Whether one has been loaded depends on what earlier checks needed, and on imports that have been put off.
+Whether one has been loaded depends on what earlier checks needed.
 """
 
 from __future__ import annotations

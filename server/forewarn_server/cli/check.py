@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -21,7 +21,8 @@ from forewarn_server.cli.autofix import account, print_diff
 from forewarn_server.cli.github import annotations
 from forewarn_server.cli.progress import show_progress
 from forewarn_server.cli.sarif import sarif
-from forewarn_server.cli.text import concisely, render, summary
+from forewarn_server.cli.text import concisely, render
+from forewarn_server.cli.verdict import of_check, status_of
 
 
 class _Console(Console):
@@ -57,12 +58,12 @@ def check(options: argparse.Namespace, probes: ProbePool) -> int:
         )
     if options.diff:
         print_diff(autofix)
-        show([*account(autofix), summary(result.report)], stderr=True)
-        return int(bool(autofix.after)) or status_of(result.report, options.strict)
+        show([*account(autofix), of_check(result)], stderr=True)
+        return int(bool(autofix.after)) or status_of(result, options.strict)
     if lines := list(account(autofix)):
         show(lines, stderr=options.format != "text")
     print_report(result, options.format, offer_fix=not options.fix)
-    return status_of(result.report, options.strict)
+    return status_of(result, options.strict)
 
 
 @contextmanager
@@ -77,17 +78,19 @@ def _accounted_for(autofix: Autofix) -> Iterator[None]:
         raise
 
 
-def print_report(result: Result, form: str, offer_fix: bool) -> None:
+def print_report(result: Result, form: str, offer_fix: bool, ending: Sequence[Text] = ()) -> None:
+    """`ending` takes the place of the usual last line."""
+    ending = ending or [of_check(result)]
     if form == "json":
         print(json.dumps(as_json(result.by_cell()), indent=2))
     elif form == "sarif":
-        print(json.dumps(sarif(result.report, Cells(result.texts)), indent=2))
+        print(json.dumps(sarif(result.report, Cells(result.texts), ending[-1].plain), indent=2))
     elif form == "concise":
-        show(concisely(result.report, Cells(result.texts)))
+        show([*concisely(result.report, Cells(result.texts)), ending[-1]])
     elif form == "github":
-        print(*annotations(result.report, Cells(result.texts)), sep="\n")
+        print(*annotations(result.report, Cells(result.texts)), ending[-1].plain, sep="\n")
     else:
-        show(render(result.report, result.texts, result.summaries, offer_fix))
+        show([*render(result.report, result.texts, result.summaries, offer_fix), *ending])
 
 
 def as_json(report: Report) -> dict[str, object]:
@@ -97,20 +100,3 @@ def as_json(report: Report) -> dict[str, object]:
 
 def show(lines: Iterable[Text], stderr: bool = False) -> None:
     _Console(soft_wrap=True, stderr=stderr).print(Text("\n").join(lines))
-
-
-def status_of(report: Report, strict: bool) -> int:
-    return int(_has_faults(report) or (strict and _has_gaps(report)))
-
-
-def _has_faults(report: Report) -> bool:
-    return any(found.severity != "information" for file in report.files for found in file.diagnostics)
-
-
-def _has_gaps(report: Report) -> bool:
-    return any(
-        any(model.status != "checked" for model in file.models)
-        or any(run.status == "stopped" or run.guesses for run in file.runs)
-        or any(found.code == "not-checked" for found in file.diagnostics)
-        for file in report.files
-    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from forewarn.printable import printable
 from forewarn.project.cells import Cells
 from forewarn.report import Diagnostic, Report
-from forewarn_server.cli.text import location, summary
+from forewarn_server.cli.text import location
 
 _COMMANDS = {"error": "error", "warning": "warning", "information": "notice"}
 
@@ -19,7 +19,6 @@ def annotations(report: Report, cells: Cells) -> Iterator[str]:
             spelled = ",".join(f"{key}={_property(str(value))}" for key, value in properties.items())
             message = "\n".join(map(printable, _lines(file.path, found, cells)))
             yield f"::{_COMMANDS[found.severity]} {spelled}::{_data(message)}"
-    yield summary(report).plain
 
 
 def _properties(path: str, found: Diagnostic, cells: Cells) -> dict[str, object]:

@@ -121,7 +121,7 @@ def _parser() -> argparse.ArgumentParser:
         "check",
         help="check the models in files and folders",
         description="Check the models in files and folders. Flags override [tool.forewarn] in pyproject.toml.",
-        epilog="Exit status: 0 no error or warning, 1 at least one, 2 the check could not start.",
+        epilog="Exit status: 0 checked, with no error or warning; 1 at least one; 2 could not start; 3 not checked.",
         allow_abbrev=False,
     )
     check.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, a notebook, or a folder to search")

@@ -2,14 +2,13 @@
 
 import argparse
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from rich.text import Text
 
-from forewarn.api import Cost, Launch, Result, Span, run_script, shorten_path
+from forewarn.api import Cost, Launch, Result, run_script, shorten_path
 from forewarn.errors import ForewarnError
 from forewarn.printable import printable
 from forewarn.project.cells import Cells
@@ -17,12 +16,13 @@ from forewarn.report import FileReport, Position, Range
 from forewarn.rules.common import costs
 from forewarn.rules.common.wording import in_bytes
 from forewarn.runner.pool import ProbePool
-from forewarn_server.cli.check import print_report, show, status_of
+from forewarn_server.cli.check import print_report
 from forewarn_server.cli.progress import show_stages
 from forewarn_server.cli.text import location
+from forewarn_server.cli.verdict import of_job, status_of
 
-_STYLES = {"finished": "bold green", "failed": "bold red", "stopped": "bold blue"}
 _MOST_UNREACHED = 10
+_LEAST_BYTES = 1 << 20
 
 
 def run(options: argparse.Namespace, probes: ProbePool) -> int:
@@ -33,12 +33,11 @@ def run(options: argparse.Namespace, probes: ProbePool) -> int:
     launch = Launch(arguments, os.getcwd(), options.module, options.ranks)
     with show_stages(sys.stderr, printable(name)) as on_stage:
         overrides = {"python": options.python, "gpu-memory": options.gpu_memory}
-        result, ended = run_script(path, launch, overrides, on_stage, probes)
-    print_report(result, options.format, offer_fix=False)
-    for file in result.report.files if options.format == "text" else ():
-        if file.runs and ended:
-            show([*_account(file, ended.reached, result), *(_cost(ended.cost, result) if ended.cost else ())])
-    return status_of(result.report, options.strict)
+        result, cost = run_script(path, launch, overrides, on_stage, probes)
+    unreached = [line for file in result.report.files for line in _unreached(file, result)]
+    ending = [*unreached, *(_cost(cost, result) if cost else ()), of_job(result)]
+    print_report(result, options.format, offer_fix=False, ending=ending)
+    return status_of(result, options.strict)
 
 
 def _module(name: str) -> Path:
@@ -50,33 +49,29 @@ def _module(name: str) -> Path:
     raise ForewarnError(f"no module named {name} in this folder")
 
 
-def _account(file: FileReport, stages: dict[str, Span | None], result: Result) -> Iterator[Text]:
-    cells, [run] = Cells(result.texts), file.runs
-    if file.unreached:
-        yield Text("\nNot reached:", "bold")
+def _unreached(file: FileReport, result: Result) -> Iterator[Text]:
+    """After an error or a stop, most of these would only follow from it."""
+    if not (file.unreached and all(run.status == "finished" for run in file.runs)):
+        return
+    yield Text("Not reached:", "bold")
     for each in file.unreached[:_MOST_UNREACHED]:
-        yield Text(f"  {location(file.path, each.range, cells)}: {printable(each.reason)}")
+        yield Text(f"  {location(file.path, each.range, Cells(result.texts))}: {printable(each.reason)}")
     if (more := len(file.unreached) - _MOST_UNREACHED) > 0:
         yield Text(f"  and {more} more, which `--format json` lists")
-    command = printable(shlex.join([file.path, *run.arguments]))
-    command += f" on {run.ranks} ranks" * (run.ranks > 1)
-    ending = f" at {_line(file.path, run.line, cells)}" if run.line else ""
-    yield Text.assemble(
-        "\n", (command, "bold"), " ", (run.status, _STYLES[run.status]), ending, ". It reached:" if stages else "."
-    )
-    for stage, span in stages.items():
-        yield Text(f"  {stage:12}{_line(shorten_path(span.path), span.line, cells) if span else ''}")
+    yield Text()
 
 
 def _cost(cost: Cost, result: Result) -> Iterator[Text]:
     cells = Cells(result.texts)
     where = f" at {_line(shorten_path(cost.at.path), cost.at.line, cells)}" if cost.at else ""
-    yield Text.assemble("\n", (costs.peak(cost), "bold"), f"{where}; {costs.work(cost)}.")
+    yield Text.assemble((costs.peak(cost), "bold"), f"{where}; {costs.work(cost)}.")
     yield Text(f"  {costs.parts(cost)}")
     for each in cost.holders:
-        place = _line(shorten_path(each.span.path), each.span.line, cells)
-        yield Text(f"  {in_bytes(each.bytes):>11}  {place} ({costs.NAMES[each.role]})")
+        if each.bytes >= max(cost.peak / 100, _LEAST_BYTES):
+            place = _line(shorten_path(each.span.path), each.span.line, cells)
+            yield Text(f"  {in_bytes(each.bytes):>11}  {place} ({costs.NAMES[each.role]})")
     yield from (Text(f"  Not known: {costs.UNKNOWN[each]}.") for each in cost.unknown)
+    yield Text()
 
 
 def _line(path: str, line: int, cells: Cells) -> str:

@@ -15,7 +15,6 @@ from forewarn.project.cells import Cells
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Edit, Fix, Range, Report
 from forewarn.rules.common.pages import page
-from forewarn_server.cli.text import summary
 
 _Json = dict[str, object]
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -23,10 +22,10 @@ _LEVELS = {"error": "error", "warning": "warning", "information": "note"}
 _ROOT = "SRCROOT"
 
 
-def sarif(report: Report, cells: Cells) -> _Json:
+def sarif(report: Report, cells: Cells, verdict: str) -> _Json:
     sites = [(file.path, found) for file in report.files for found in file.diagnostics]
     codes = sorted({found.code for _, found in sites})
-    notice = {"level": "note", "message": _message(summary(report).plain)}
+    notice = {"level": "note", "message": _message(verdict)}
     run = {
         "tool": {"driver": {"name": "Forewarn", "version": version("forewarn"), "rules": list(map(_rule, codes))}},
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": [notice]}],

@@ -16,8 +16,9 @@ from forewarn.printable import printable
 from forewarn.project.cells import Cells
 from forewarn.rules.common import conditions
 from forewarn_server import picture
-from forewarn_server.cli.check import show, status_of
+from forewarn_server.cli.check import show
 from forewarn_server.cli.text import line_name, render
+from forewarn_server.cli.verdict import of_check, status_of
 
 _HEADINGS = ("line", "layer", "kind", "in", "out", "parameters")
 
@@ -32,11 +33,12 @@ def show_shapes(options: argparse.Namespace) -> int:
         return shorten_path(file) + f":cell {cell}" * bool(cell), line
 
     if options.format == "text":
-        show([*(line for each in models for line in _model(each, path, cells)), *render(run.report, run.texts)])
+        tables = [line for each in models for line in _model(each, path, cells)]
+        show([*tables, *render(run.report, run.texts), of_check(run)])
     else:
         data = picture_of(outcome, locate)
         print(picture.page(data) if options.format == "html" else json.dumps(data, indent=2))
-    return status_of(run.report, options.strict)
+    return status_of(run, options.strict)
 
 
 def _model(shown: ModelShapes, path: Path, cells: Cells) -> Iterator[Text]:

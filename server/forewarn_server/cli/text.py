@@ -1,22 +1,20 @@
 """The report as lines for a person to read."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from forewarn.api import shorten_path
+from forewarn.api import masked, shorten_path
 from forewarn.diagnostics.outcome import Summary
 from forewarn.fixes.editing import safe_fixes
-from forewarn.ide import tally
 from forewarn.printable import printable
 from forewarn.project.cells import Cells
 from forewarn.project.source import split_lines
 from forewarn.report import Diagnostic, Range, Report, Severity
+from forewarn.rules.common.wording import count
 
 _STYLES: dict[Severity, str] = {"error": "bold red", "warning": "bold yellow", "information": "bold blue"}
-_NOUNS: dict[Severity, str] = {"error": "error", "warning": "warning", "information": "note"}
 
 _Site = tuple[str, Diagnostic]
 
@@ -45,12 +43,10 @@ def render(
             yield Text(f"{printable(file.path)}: the run guessed {printable(guess)}.")
     if offer_fix and (safe := len(safe_fixes(found for file in report.files for found in file.diagnostics))):
         yield Text(f"`--fix` would apply {safe} safe {'fix' if safe == 1 else 'fixes'}.")
-    yield summary(report)
 
 
 def concisely(report: Report, cells: Cells) -> Iterator[Text]:
     yield from (_headline(file.path, found, cells) for file in report.files for found in file.diagnostics)
-    yield summary(report)
 
 
 def _headline(path: str, found: Diagnostic, cells: Cells) -> Text:
@@ -79,7 +75,7 @@ def _section(sites: list[_Site], cells: Cells) -> Iterator[Text]:
 
 def _group(op: str, sites: list[_Site], cells: Cells) -> Iterator[Text]:
     """An op's sites, with what they share said once."""
-    yield Text(f"{printable(op)} is unsupported in {_count(len(sites), 'place')}:", "bold")
+    yield Text(f"{printable(op)} is unsupported in {count(len(sites), 'places')}:", "bold")
     listed = {(path, found.range) for path, found in sites}
     last_with_hint = {found.hint: found for _, found in sites}
     for path, found in sites:
@@ -122,7 +118,7 @@ def _excerpt(text: str, span: Range, style: str) -> Iterator[Text]:
     lines = split_lines(text)
     if span.start.line > len(lines):
         return
-    line = lines[span.start.line - 1].rstrip("\r\n")
+    line = masked(lines[span.start.line - 1].rstrip("\r\n"), lambda secret: "*" * len(secret))
     end = span.end.column - 1 if span.end.line == span.start.line else len(line)
     indent = cell_len(_shown(line[: span.start.column - 1]))
     width = max(1, cell_len(_shown(line[:end])) - indent)
@@ -142,19 +138,3 @@ def location(path: str, span: Range, cells: Cells) -> str:
 
 def line_name(cell: int | None, line: int) -> str:
     return f"cell {cell}:{line}" if cell else str(line)
-
-
-def summary(report: Report) -> Text:
-    severities = Counter(found.severity for file in report.files for found in file.diagnostics)
-    findings = ", ".join(_count(severities[kind], noun) for kind, noun in _NOUNS.items() if severities[kind])
-    # Nobody knows how many models such a file has.
-    unread = sum(
-        not (file.models or file.runs) and any(found.code == "not-checked" for found in file.diagnostics)
-        for file in report.files
-    )
-    files = _count(len(report.files), "file") + (f" ({unread} not checked)" if unread else "")
-    return Text(". ".join([f"{findings or 'No findings'} in {files}", *tally.sentences(report.files)]) + ".", "bold")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

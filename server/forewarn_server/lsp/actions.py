@@ -12,6 +12,7 @@ from pygls.lsp.server import LanguageServer
 from forewarn.fixes import editing
 from forewarn.ide.actions import Action, fix_all, quick_fixes
 from forewarn.project.files import Files, Unreadable
+from forewarn.project.notebooks import is_notebook
 from forewarn.report import Edit, Range
 from forewarn_server.lsp.documents import Buffer, Document, same_text
 from forewarn_server.lsp.findings import Findings
@@ -78,7 +79,7 @@ class Actions:
         changes, expected = list[types.TextDocumentEdit](), {}
         for name, digest in offer.digests.items():
             path, edits = Path(name), [edit for edit in offer.edits if edit.path == name]
-            if path.suffix == ".ipynb" and path not in self._documents:
+            if is_notebook(path) and path not in self._documents:
                 return f"open {path.name} first."
             text = self._text(path)
             if text is None or _digest(text) != digest:

@@ -16,6 +16,7 @@ from forewarn.errors import Cancelled, ForewarnError
 from forewarn.ide.stages import with_targets_of
 from forewarn.ide.tally import has_syntax_error, summary_of
 from forewarn.printable import printable
+from forewarn.project.files import is_python
 from forewarn.project.parsing import parsed
 from forewarn.project.settings import Settings
 from forewarn.project.walk import CALLER_SUFFIXES, is_excluded, is_installed
@@ -125,7 +126,7 @@ class Checker:
 
     def _paused(self, path: Path) -> None:
         """Half-typed code is not checked, and keeps what it shows."""
-        if path in self._documents and (path.suffix not in (".py", ".ipynb") or parsed(self._documents[path].text)):
+        if path in self._documents and (not is_python(path) or parsed(self._documents[path].text)):
             self.saved({path})
 
     def _read_ahead(self, path: Path) -> None:

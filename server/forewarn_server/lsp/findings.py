@@ -12,6 +12,7 @@ from forewarn.diagnostics.outcome import Outcome
 from forewarn.ide.picture import Locate
 from forewarn.ide.tracking import follow
 from forewarn.printable import printable
+from forewarn.project.notebooks import is_notebook
 from forewarn.report import Diagnostic, Position, Range, Related, Severity
 from forewarn_server.lsp.documents import Buffer, Document
 
@@ -119,7 +120,7 @@ class Findings:
 
 def _placed(document: Document, span: Range) -> tuple[Buffer, types.Range]:
     """The cells of a notebook have addresses only while it is open."""
-    closed = document.path.suffix == ".ipynb" and not document.is_notebook
+    closed = is_notebook(document.path) and not document.is_notebook
     return document.to_lsp(Range(Position(1, 1), Position(1, 1)) if closed else span)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from forewarn.project.notebooks import is_notebook
 from forewarn.project.settings import Settings, load_settings, locate_python
 from forewarn_server.lsp.documents import path_of
 
@@ -40,7 +41,7 @@ def read_options(options: object, workspace: Path) -> ClientOptions:
 
     def base(path: Path) -> Path:
         """A notebook has settings of its own, whose paths still start at its folder of the workspace."""
-        return path if path.suffix != ".ipynb" else next((each for each in path.parents if each in folders), workspace)
+        return path if not is_notebook(path) else next((each for each in path.parents if each in folders), workspace)
 
     return ClientOptions(
         _read(table, workspace), {path: _read(own, base(path)) for path, own in folders.items() if path}

@@ -6,6 +6,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from forewarn.project.notebooks import is_notebook
 from forewarn.project.walk import is_installed
 from forewarn_server.lsp.actions import Actions
 from forewarn_server.lsp.checker import Checker
@@ -42,7 +43,7 @@ class Sync:
     def did_open(self, params: types.DidOpenTextDocumentParams) -> None:
         item = params.text_document
         # A notebook that is opened as JSON is not its script.
-        if (path := path_of(item.uri)) and path.suffix != ".ipynb":
+        if (path := path_of(item.uri)) and not is_notebook(path):
             is_python = path.suffix == ".py" or (item.language_id == "python" and path.suffix != ".pyi")
             self._open(Document(item.uri, path, [self._buffer(item)]), is_python)
 
@@ -59,7 +60,7 @@ class Sync:
 
     def did_open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> None:
         notebook = params.notebook_document
-        if (path := path_of(notebook.uri)) and path.suffix == ".ipynb":
+        if (path := path_of(notebook.uri)) and is_notebook(path):
             cells = {item.uri: self._buffer(item) for item in params.cell_text_documents}
             buffers = [cells[cell.document] for cell in notebook.cells if cell.document in cells]
             self._open(Document(notebook.uri, path, buffers, is_notebook=True), True)

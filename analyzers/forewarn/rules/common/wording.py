@@ -30,9 +30,13 @@ def count(number: int, noun: str) -> str:
     return f"{number} {singular if number == 1 else noun}"
 
 
-def either(choices: Sequence[object]) -> str:
+def either(choices: Sequence[object], word: str = "or") -> str:
     *first, last = map(str, choices)
-    return f"{', '.join(first)} or {last}" if first else last
+    return f"{', '.join(first)} {word} {last}" if first else last
+
+
+def each_of(items: Sequence[object]) -> str:
+    return either(items, "and")
 
 
 def explained(size: Size) -> str:
@@ -58,11 +62,11 @@ def one_line(message: str) -> str:
     """The first sentence or so of an exception's message, without its stack, graph or overloads."""
     lines = [line.strip() for line in message.strip().splitlines() if line.strip()]
     line = re.sub(r",? but expected one of:$", "", lines[0]) if lines else ""
-    for following in lines[1:3]:  # A sentence may be wrapped.
-        if not re.search(r"(\b(because|since|but|and|or|the|a|of|to|is|that|with|for)|,|because:)$", line):
+    for following in lines[1:4]:  # A sentence may be wrapped, or go on after a colon.
+        if not re.search(r"(\b(because|since|but|and|or|the|a|of|to|is|that|with|for)|,|:)$", line):
             break
         line += f" {following}"
-    line = re.sub(r"\[enforce fail at [^\]]*\] ?\.? ?| at 0x[0-9a-f]+", "", " ".join(line.split())).rstrip(".")
+    line = re.sub(r"\[enforce fail at [^\]]*\] ?\.? ?| at 0x[0-9a-f]+", "", " ".join(line.split())).rstrip(".:")
     if len(line) <= _LONG_REASON:
         return line
     ends = [each.start() for each in re.finditer(r"\. (?=[A-Z])", line)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
@@ -164,8 +163,7 @@ def _replace(module: Any, members: dict[str, Any]) -> None:
     """Only what this version of torch has: a name that it lacks is still an error."""
     for name, member in members.items():
         if hasattr(module, name):
-            # An object of its own for each name: dynamo, when it is imported, refuses two rules for one function.
-            patches.put(module, **{name: member if isinstance(member, type) else functools.partial(member)})
+            patches.put(module, **{name: member})
 
 
 def _tell_user(module: Any, answers: dict[str, Any]) -> None:

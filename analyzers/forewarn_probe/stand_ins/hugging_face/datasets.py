@@ -35,7 +35,8 @@ def _loader(name: str) -> Callable[..., Any]:
             return packages.real("datasets", name)(*args, **options)
         except (ConnectionError, FileNotFoundError) as error:
             wanted = options.get("data_files") or next(iter([*args, *options.values()]))
-            raise doubts.Unavailable(Doubt("file", str(wanted))) from error
+            is_on_the_hub = isinstance(error, ConnectionError)
+            raise doubts.Unavailable(Doubt("dataset" if is_on_the_hub else "file", str(wanted))) from error
 
     return load
 

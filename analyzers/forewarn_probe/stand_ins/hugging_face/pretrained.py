@@ -54,7 +54,6 @@ def install() -> None:
     when_imported("transformers.utils.hub", lambda module: patches.put(module, _is_offline_mode=True))  # Version 4.
     for name, owner in _FINDERS.items():
         when_imported(f"transformers.{name}", functools.partial(_explain_failures, owner))
-    when_imported("transformers.models.auto.modeling_auto", _explain_copies)
     when_imported(
         "transformers.modeling_utils",
         lambda module: patches.put(module.PreTrainedModel, from_pretrained=_local(_build)),
@@ -71,12 +70,6 @@ def _explain_failures(name: str, module: Any) -> None:
     owner: Any = getattr(module, name, None)
     if isinstance(method := getattr(owner, "__dict__", {}).get("from_pretrained"), classmethod):
         patches.put(owner, from_pretrained=_local(method.__func__))
-
-
-def _explain_copies(module: Any) -> None:
-    """Each auto class copies its base's method on import, which a warm probe has done before any change."""
-    for name in [name for name in vars(module) if name.startswith("AutoModel")]:
-        _explain_failures(name, module)
 
 
 def _local(load: Callable[..., Any]) -> Any:

@@ -18,7 +18,7 @@ from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.record import LAZY
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import index_of
-from forewarn_probe.guard import overlay
+from forewarn_probe.guard import redirects
 from forewarn_probe.protocol import AbsentEntry, Doubt, UnsafeGlobal, WrongFormat
 from forewarn_probe.runtime import context, places
 from forewarn_probe.stand_ins.weights import files, reports
@@ -96,7 +96,7 @@ def load(source: Any, map_location: Any = None, safetensors: bool | None = None,
         if source.read(len(_HEADERS[0])) in _HEADERS:
             return _read_back(source, on_gpu, weights_only)
         source.seek(start)
-    if (found := overlay.checkpoint_at(path) if path else None) is None:
+    if (found := redirects.checkpoint_at(path) if path else None) is None:
         stages.guess(f"the contents of `{name}`, since it is absent")
         return unread(source)
     try:
