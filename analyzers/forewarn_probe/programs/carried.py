@@ -11,7 +11,7 @@ import functools
 import itertools
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ from forewarn_probe.torch_compat import graph, internals
 MOST_COPIES = 100_000
 _MOST_TENSORS = 4000
 _MOST_SLOTS = 4000
-_MOST_ITEMS = 32
+_MOST_ITEMS = 128
 _DEEPEST = 4
 _PILES = (list, deque, dict, set, str)
 _LEFT_ALONE = (type, ModuleType, FunctionType, torch.optim.Optimizer, torch.utils.data.DataLoader)
@@ -55,7 +55,8 @@ class Slot(NamedTuple):
     """`own`, `library` for what a library's object keeps, or `schedule` for a scheduler's count."""
 
 
-State = dict[tuple[int, Any], Slot]
+State = dict[tuple[Any, ...], Slot]
+"""By the way to each slot from its variable, since a turn may build new containers for what it carries."""
 
 
 def snapshot() -> State:
@@ -67,17 +68,18 @@ def snapshot() -> State:
             if id(owner) not in seen and (owner is not frame or variables is not frame.f_globals):
                 seen.add(id(owner))
                 named = [(name, value) for name, value in variables.items() if name[:2] != "__"]
-                pending += [(owner, name, value, (frame, name), None, "own", 0) for name, value in named]
+                pending += [(owner, name, value, (frame, name), None, "own", (id(owner),)) for name, value in named]
     with internals.unobserved():
         while pending and len(state) < _MOST_SLOTS:
-            owner, index, value, root, name, role, depth = pending.popleft()
+            owner, index, value, root, name, role, above = pending.popleft()
+            way = (*above, index)
             if (size := _size(value)) is not None:
                 is_edited = isinstance(value, Tensor) and not value.is_inference()
                 version = graph.version_of(value) if is_edited else 0
-                state[id(owner), index] = Slot(owner, index, value, _identity(value), size, version, root, name, role)
-            if depth < _DEEPEST and id(value) not in seen:
+                state[way] = Slot(owner, index, value, _identity(value), size, version, root, name, role)
+            if len(above) <= _DEEPEST and id(value) not in seen:
                 seen.add(id(value))
-                pending += [(*each[:3], root, each[3] or name, each[4], depth + 1) for each in _parts(value, role)]
+                pending += [(*each[:3], root, each[3] or name, each[4], way) for each in _parts(value, role)]
     return state
 
 
@@ -95,7 +97,7 @@ def _size(value: Any) -> Any:
     kind = type(value)
     if kind is int or kind is float:
         return value
-    if issubclass(kind, _PILES) and kind.__module__ in ("builtins", "collections"):
+    if kind is tuple or (issubclass(kind, _PILES) and kind.__module__ in ("builtins", "collections")):
         return len(value)
     is_tensor = issubclass(kind, Tensor) and not issubclass(kind, (nn.Parameter, LAZY)) and not value.is_nested
     return tuple(value.shape) if is_tensor or kind.__name__ == "ndarray" else None
@@ -112,7 +114,9 @@ def _parts(value: Any, role: str) -> Iterator[tuple[Any, Any, Any, str | None, s
     elif not issubclass(kind, (Tensor, *_LEFT_ALONE)) and not kind.__module__.startswith("forewarn_probe"):
         is_own = any(base in layers.user_classes for base in kind.__mro__) or kind.__name__.endswith("Namespace")
         fields = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-        if is_own or (role == "own" and not issubclass(kind, nn.Module)):
+        # A library's cache of keys and values has an object for each layer.
+        holds_tensors = role == "library" and any(type(each) is Tensor for each in fields.values())
+        if is_own or ((role == "own" or holds_tensors) and not issubclass(kind, nn.Module)):
             for name, item in fields.items():
                 if not (issubclass(kind, nn.Module) and name[0] == "_"):
                     yield fields, name, item, name if is_own else None, role if is_own else "library"
@@ -125,11 +129,21 @@ def note_resets(before: State, after: State) -> None:
             program.current.resets.add(key)
 
 
-def advance(turns: Sequence[tuple[State, State]], skipped: int, loop: ast.stmt, frame: FrameType, cut: Doubt) -> None:
-    """`turns` has the state before and after each turn that was watched."""
-    run, now = program.current, turns[-1][1]
+def advance(
+    turns: Sequence[tuple[State, State]],
+    skipped: int,
+    counted: Mapping[str, int],
+    loop: ast.stmt,
+    frame: FrameType,
+    cut: Doubt,
+) -> None:
+    """Move on what the loop carries. `turns` has the state before and after each turn that was watched.
+
+    `counted` has what the skipped turns add to each counter that grows in some turns only.
+    """
+    run, now = program.current, dict(turns[-1][1])
     fresh = _set_anew_in(loop)
-    for key, slot in now.items():
+    for key, slot in list(now.items()):
         pairs = [(before[key], after[key]) for before, after in turns if key in before and key in after]
         changed = any(
             old.size != new.size or old.version != new.version or old.identity != new.identity for old, new in pairs
@@ -137,6 +151,10 @@ def advance(turns: Sequence[tuple[State, State]], skipped: int, loop: ast.stmt, 
         if slot.root[1] in fresh and (slot.root[0] is frame) and not (slot.name and changed):
             continue
         name = slot.name or slot.root[1]
+        if name in counted and type(slot.value) is int and slot.index == name and slot.role == "own":
+            run.trace.doubt_keys(cut, [key_of(slot)])
+            _store(now, key, slot.value + counted[name])
+            continue
         piles_up = any(name in index.accumulated for index in indexes())
         if isinstance(slot.value, Tensor) and changed:
             marks.add(slot.value, marks.TAINTED)
@@ -145,8 +163,11 @@ def advance(turns: Sequence[tuple[State, State]], skipped: int, loop: ast.stmt, 
         is_filled = type(slot.value).__name__ == "ndarray" and piles_up
         if slot.role != "schedule" and (is_filled or (resized and (piles_up or grows_in_place or slot.role != "own"))):
             run.trace.doubt_keys(cut, [key_of(slot)])
-        if skipped and resized and slot.role != "library" and (piles_up or grows_in_place or slot.role != "own"):
-            _extend(slot, [(old.size, new.size) for old, new in pairs], skipped, key in run.resets)
+        may_extend = slot.role != "library" or isinstance(slot.value, Tensor)
+        if skipped and resized and may_extend and (piles_up or grows_in_place or slot.role != "own"):
+            sizes = [(old.size, new.size) for old, new in pairs]
+            if (extended := _extended(slot, sizes, skipped, key in run.resets)) is not None:
+                _store(now, key, extended)
 
 
 def key_of(slot: Slot) -> Key:
@@ -157,10 +178,11 @@ def key_of(slot: Slot) -> Key:
     return variable(name, held[-1]) if held else (GLOBAL, name)
 
 
-def _extend(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int, was_reset: bool) -> None:
+def _extended(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int, was_reset: bool) -> Any:
+    """Return the slot's value after the skipped turns, or None to leave it. A list grows in place."""
     value = slot.value
     if type(slot.size) is tuple:
-        return _lengthen(slot, sizes, skipped)
+        return _lengthened(slot, sizes, skipped)
     if type(value) is float or any(type(size) is not int for pair in sizes for size in pair):
         return None
     steps = [new - old for old, new in sizes]
@@ -170,7 +192,7 @@ def _extend(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int, was_reset: b
     if type(value) is int:
         counts = slot.role == "schedule" or any(name in index.counters for index in indexes())
         if counts and not (was_reset and step > 0):
-            _store(slot, value + step * skipped)
+            return value + step * skipped
     elif isinstance(value, (list, deque)) and step > 0 and not was_reset:
         tail = list(itertools.islice(reversed(value), step))[::-1]
         most = _MOST_TENSORS if isinstance(tail[0], Tensor) and tail[0].dim() else MOST_COPIES
@@ -178,7 +200,7 @@ def _extend(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int, was_reset: b
     return None
 
 
-def _lengthen(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int) -> None:
+def _lengthened(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int) -> Any:
     """For a tensor or an array that is joined to in each turn."""
     old, new = sizes[-1]
     axes = [axis for axis, (a, b) in enumerate(zip(old, new)) if a != b] if len(old) == len(new) else []
@@ -186,16 +208,22 @@ def _lengthen(slot: Slot, sizes: list[tuple[Any, Any]], skipped: int) -> None:
         axis, start, end = axes[0], old[axes[0]], new[axes[0]]
         order = [*range(end), *[*range(start, end)] * min(skipped, MOST_COPIES // (end - start))]
         if isinstance(slot.value, Tensor):
-            _store(slot, slot.value.index_select(axis, torch.tensor(order, device=slot.value.device)))
-        elif slot.value.nbytes // end * len(order) < 1 << 27:
-            _store(slot, sys.modules["numpy"].take(slot.value, order, axis))
+            return slot.value.index_select(axis, torch.tensor(order, device=slot.value.device))
+        if slot.value.nbytes // end * len(order) < 1 << 27:
+            return sys.modules["numpy"].take(slot.value, order, axis)
+    return None
 
 
-def _store(slot: Slot, value: Any) -> None:
+def _store(state: State, way: tuple[Any, ...], value: Any) -> None:
+    """A tuple cannot change, so a new one takes its place."""
+    slot = state[way]
+    state[way] = slot._replace(value=value)
     if isinstance(slot.owner, FrameType):
         places.assign(slot.owner, slot.index, value)
     elif not isinstance(slot.owner, tuple):
         slot.owner[slot.index] = value
+    elif holder := state.get(way[:-1]):
+        _store(state, way[:-1], (*holder.value[: slot.index], value, *holder.value[slot.index + 1 :]))
 
 
 @functools.cache

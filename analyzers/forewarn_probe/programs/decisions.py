@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -35,11 +36,29 @@ class Side(NamedTuple):
     """The loop that it breaks out of, or the function that it returns from."""
 
 
+class Tally(NamedTuple):
+    """A counter that grows only in the turns in which some tests hold, as the steps under accumulation do."""
+
+    name: str
+    amount: int
+    conditions: list[tuple[ast.expr, bool]]
+    line: int
+
+
+class Observation(NamedTuple):
+    """What a decision's operands were in one turn of a loop."""
+
+    turn: int
+    first: Values
+    last: Values
+
+
 class Decision(NamedTuple):
     """An `if` with all those inside it, or the test of a `while`."""
 
     operands: dict[str, ast.expr]
     sides: list[Side]
+    tallies: list[Tally]
 
 
 def gives_up(block: list[ast.stmt], jumps: bool) -> bool:
@@ -61,7 +80,9 @@ def decision_at(at: At) -> Decision | None:
         sides = list(_sides_of(at[0], node, []))
     else:
         return None
+    tallies = [each for side in sides if isinstance(node, ast.If) for each in _tallies_of(side)]
     inner = set(syntax.names_bound(*node.body, *node.orelse)) if isinstance(node, ast.If) else set()
+    inner -= {each.name for each in tallies}
     own = {id(each) for each in operands_of(node.test)}
     operands = {
         text_of(each): each
@@ -69,7 +90,30 @@ def decision_at(at: At) -> Decision | None:
         for each in operands_of(side.conditions[-1][0])
         if syntax.is_pure(each) and (id(each) in own or inner.isdisjoint(map(syntax.last_name, ast.walk(each))))
     }
-    return Decision(operands, sides)
+    return Decision(operands, sides, tallies)
+
+
+def _tallies_of(side: Side) -> Iterator[Tally]:
+    node = syntax.statement_at(side.at)
+    for each in node.body if side.outcome else node.orelse:
+        is_a_step = isinstance(each, ast.AugAssign) and isinstance(each.op, ast.Add) and syntax.dotted(each.target)
+        if is_a_step and type(amount := getattr(each.value, "value", None)) is int:
+            yield Tally(syntax.last_name(each.target), amount, side.conditions, each.lineno)
+
+
+def steps_of(operands: dict[str, ast.expr], earlier: Observation, later: Observation) -> dict[str, float]:
+    """Return how much each known operand grows in a turn."""
+    steps: dict[str, float] = {}
+    for text in earlier.last.keys() & later.last.keys():
+        old, new = earlier.last[text], later.last[text]
+        counts = type(old) is type(new) and (
+            type(new) is int or (type(new) is float and isinstance(operands[text], ast.BinOp))
+        )
+        if old == new:
+            steps[text] = 0
+        elif counts and math.isfinite(new - old):
+            steps[text] = (new - old) / (later.turn - earlier.turn)
+    return steps
 
 
 def _enclosing(node: ast.AST, kinds: tuple[type[ast.AST], ...]) -> ast.AST | None:

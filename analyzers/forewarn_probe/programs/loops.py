@@ -15,9 +15,9 @@ from forewarn_probe.engine import calls, observer, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import index_of
-from forewarn_probe.programs import batches, carried, gaps, goals, program
+from forewarn_probe.programs import batches, carried, gaps, goals, program, tallies
 from forewarn_probe.programs.carried import MOST_COPIES
-from forewarn_probe.programs.decisions import Values, is_volatile
+from forewarn_probe.programs.decisions import Observation, Values, is_volatile
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import places, syntax
 from forewarn_probe.runtime.doubts import Unavailable
@@ -65,7 +65,7 @@ class Loop:
         self._told = told
         self._run = program.current
         self.turn = 0
-        self._visits: dict[At, list[goals.Observation]] = {}
+        self._visits: dict[At, list[Observation]] = {}
         self.states: deque[tuple[carried.State, carried.State]] = deque(maxlen=8)
         self._state: carried.State | None = None
         self._latest: carried.State | None = None
@@ -91,7 +91,7 @@ class Loop:
             if seen and seen[-1].turn == self.turn:
                 seen[-1] = seen[-1]._replace(last=values)
             else:
-                seen[:] = [*seen[-1:], goals.Observation(self.turn, values, values)]
+                seen[:] = [*seen[-1:], Observation(self.turn, values, values)]
 
     def turns(self) -> Iterator[Any]:
         run = self._run
@@ -108,6 +108,10 @@ class Loop:
                 run.overlay.log.note_cut(self._written, self._doubt)
             if self._told:
                 self._told.left(self._holes)
+            # An observer may keep the loop, and its last batch must die when it really would.
+            self.states.clear()
+            self._state = self._latest = self._source = None
+            self._items = iter(())
 
     def _turns(self) -> Iterator[Any]:
         run = self._run
@@ -277,7 +281,8 @@ class Loop:
         cut = Doubt("cut", "", places.span_of(self.at[0], getattr(node, "iter", None) or getattr(node, "test", node)))
         self._doubt = cut
         run.overlay.log.note_cut(self._written, cut)
-        observer.skip(lambda: carried.advance(self.states, skipped, node, self._frame, cut), self, skipped)
+        counted = tallies.gains(self._visits, self.turn + 1, self.turn + 1 + skipped)
+        observer.skip(lambda: carried.advance(self.states, skipped, counted, node, self._frame, cut), self, skipped)
         loaders.advance(skipped)
         self._state = carried.snapshot()
         self._holes.append((self.turn + 1 - sum(count for _, count in self._holes), skipped))

@@ -1,9 +1,10 @@
-"""Finds the items of a dataset with the largest and smallest labels or ids, without loading any item."""
+"""Finds the items of a dataset that are the longest, or have the largest and smallest labels, without loading any."""
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.stand_ins.hugging_face.datasets import integer_columns
+from forewarn_probe.stand_ins.hugging_face.datasets import column_lengths, integer_columns
 from forewarn_probe.stand_ins.vision.datasets import Images
 from forewarn_probe.torch_compat.internals import unobserved
 
@@ -33,6 +34,10 @@ def extremes(dataset: Any, pool: Sequence[Any]) -> list[Any]:
         labels = [dataset.label_at(each) for each in places[:_MOST_IMAGES]]
         return list(dict.fromkeys(keys[labels.index(pick(labels))] for pick in (max, min)))
     largest, smallest = [], []
+    with suppress(Exception), unobserved():
+        for lengths, _ in zip(_lengths(dataset), range(_MOST_COLUMNS)):
+            rows = sys.modules["numpy"].asarray(lengths)[sys.modules["numpy"].asarray(places)]
+            largest += [keys[int(rows.argmax())]] if rows.min() < rows.max() else []
     # A dataset may keep anything at all. Where it is no column after all, nothing is lost.
     with suppress(Exception), unobserved():
         for column, _ in zip(_columns(dataset), range(_MOST_COLUMNS)):
@@ -40,6 +45,28 @@ def extremes(dataset: Any, pool: Sequence[Any]) -> list[Any]:
             largest.append(keys[int(rows.max(1).argmax())])
             smallest.append(keys[int(rows.min(1).argmin())])
     return list(dict.fromkeys(largest + smallest))
+
+
+def _lengths(dataset: Any) -> Iterator[Any]:
+    """The length of each row, for each column of texts or sequences."""
+    if type(dataset).__module__ == "datasets.arrow_dataset":
+        yield from column_lengths(dataset)
+        return
+    held: list[Any] = [dataset] if isinstance(dataset, list) else list(vars(dataset).values())
+    for value in held:
+        if type(value).__name__ == "DataFrame":
+            held += [list(value[name]) for name in value.select_dtypes(exclude="number")]
+        elif isinstance(value, Mapping):
+            held += list(value.values())[:_MOST_COLUMNS]
+        elif isinstance(value, list) and 0 < len(value) == len(dataset) <= _MOST_ITEMS:
+            yield [_length_of(each) for each in value]
+
+
+def _length_of(item: Any) -> int:
+    """That of its longest field."""
+    if isinstance(item, (Mapping, tuple)):
+        return max(map(_length_of, item.values() if isinstance(item, Mapping) else item), default=0)
+    return math.prod(item.shape) if hasattr(item, "shape") else len(item) if isinstance(item, (list, str)) else 0
 
 
 def _columns(dataset: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -68,8 +69,9 @@ def _sampling(most: int) -> Callable[..., Any]:
 
 
 def _sample_of(dataset: Any) -> list[int]:
-    """Rows from all over, and one for each class of each column of labels."""
+    """Rows from all over, the longest, and one for each class of each column of labels."""
     rows, numpy = set(range(0, len(dataset), len(dataset) // _SAMPLE)), sys.modules["numpy"]
+    rows.update(int(each.argmax()) for each in column_lengths(dataset))
     for column in integer_columns(dataset):
         first = numpy.unique(column, return_index=True)[1].tolist()
         rows.update(first if len(first) <= _MOST_CLASSES else (first[0], first[-1]))
@@ -79,3 +81,17 @@ def _sample_of(dataset: Any) -> list[int]:
 def integer_columns(dataset: Any) -> list[Any]:
     names = [field.name for field in dataset.data.schema if "int" in str(field.type) and "<" not in str(field.type)]
     return [dataset.select_columns([name]).with_format("arrow")[:][name].to_numpy() for name in names]
+
+
+def column_lengths(dataset: Any) -> list[Any]:
+    """For each column of lists or texts, the length of each row."""
+    compute = importlib.import_module("pyarrow.compute")
+    found = []
+    for field in dataset.data.schema:
+        kind = str(field.type).removeprefix("large_")
+        if kind.startswith(("list<", "string")):
+            measure = compute.list_value_length if kind.startswith("list") else compute.binary_length
+            lengths = measure(dataset.data.column(field.name)).fill_null(0).to_numpy()
+            # A selection or a shuffle only keeps a table of indices.
+            found.append(lengths if dataset._indices is None else lengths[dataset._indices.column(0).to_numpy()])
+    return found

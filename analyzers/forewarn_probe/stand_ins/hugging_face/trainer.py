@@ -25,7 +25,8 @@ _ON_THIS_MACHINE = {
     "torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None, "use_cpu": True,
     "use_liger_kernel": False,
 }  # fmt: skip
-_PLUGINS = ("deepspeed_plugin", "dynamo_backend", "dynamo_plugin", "fsdp_plugin", "log_with", "megatron_lm_plugin")
+_SHARDING = ("deepspeed_plugin", "fsdp_plugin", "megatron_lm_plugin")
+_PLUGINS = (*_SHARDING, "dynamo_backend", "dynamo_plugin", "log_with")
 _UNCOUNTED: dict[str, Unknown] = {
     "auto_find_batch_size": "plugin", "deepspeed": "plugin", "fp16": "precision", "fsdp": "plugin",
     "torch_compile": "compile", "use_liger_kernel": "plugin",
@@ -43,8 +44,12 @@ def _change_accelerator(module: Any) -> None:
     def start(real: Callable[..., None], *args: Any, **options: Any) -> None:
         real(*args, **{name: value for name, value in options.items() if name not in _PLUGINS})
         args[0].forewarn_has_gpu = not options.get("cpu")
-        if any(options.get(name) for name in _PLUGINS if name != "log_with"):
+        if any(options.get(name) for name in _SHARDING):
             stages.cannot_count("plugin")
+        # `Trainer` always passes a plug-in for the compiler, and turns it off.
+        compiler = options.get("dynamo_backend") or getattr(options.get("dynamo_plugin"), "backend", "no")
+        if compiler.lower() != "no":
+            stages.cannot_count("compile")
         if options.get("mixed_precision") in ("fp16", "fp8"):
             stages.cannot_count("precision")
 

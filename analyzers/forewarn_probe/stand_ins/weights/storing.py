@@ -15,6 +15,7 @@ from forewarn_probe import guard
 from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.cuda.placement import placed, wants_gpu
 from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.hollow.tensors import twin
 from forewarn_probe.engine.record import LAZY
 from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import index_of
@@ -41,7 +42,7 @@ class _Pickler(pickle.Pickler):
             return None
         if id(obj) not in self._numbers:
             self._numbers[id(obj)] = len(_kept), obj
-            _kept.append(_copy_of(obj, None))
+            _kept.append(_as_on_disk(obj))
         return self._numbers[id(obj)][0]
 
 
@@ -60,6 +61,15 @@ class _Unpickler(pickle.Unpickler):
         if pid not in self._made:
             self._made[pid] = _copy_of(_kept[pid], self._on_gpu)
         return self._made[pid]
+
+
+def _as_on_disk(value: Any) -> Any:
+    """Return a copy that counts towards no device's memory."""
+    if not issubclass(type(value), Tensor) or isinstance(value, LAZY):
+        return value
+    with internals.unobserved():
+        copy = twin(value.detach())
+        return nn.Parameter(copy, value.requires_grad) if isinstance(value, nn.Parameter) else copy
 
 
 def _copy_of(value: Any, on_gpu: bool | None) -> Any:
