@@ -58,7 +58,9 @@ def test_a_pinned_batch_makes_errors(project, absent):
 
 
 def test_a_guess_makes_no_error_and_hides_no_misspelt_name(project):
-    assert all(each.code == "not-checked" for each in check(project, last="model(x).view(8, 5)").diagnostics)
+    report = check(project, last="model(x).view(8, 5)")
+    assert {each.code for each in report.diagnostics} == {"not-checked"}
+    assert report.runs[0].status == "stopped" and "shape '[8, 5]' is invalid" in report.runs[0].reason
     assert "model-error" in [each.code for each in check(project, last="loss.itme()").diagnostics]
 
 

@@ -2,7 +2,6 @@
 
 import textwrap
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -40,7 +39,6 @@ ENDS = [
 ]
 
 
-@pytest.mark.sweep
 @settings(max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     loop=st.sampled_from(LOOPS),

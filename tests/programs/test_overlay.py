@@ -2,9 +2,13 @@
 
 import socket
 import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
+
+from forewarn_probe.guard import landlock
 
 PROGRAMS = {
     "folders": """
@@ -104,3 +108,34 @@ def test_native_code_cannot_reach_a_server(script, kind):
         with pytest.raises(BlockingIOError):
             server.accept() if kind == socket.SOCK_STREAM else server.recv(5)
     assert report.runs[0].reason == "it would open a network connection, which a check never does"
+
+
+@pytest.mark.skipif(landlock.version() < 2, reason="the kernel has no Landlock")
+def test_native_code_cannot_delete_data_in_shared_memory(script):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as staged:
+        Path(staged, "rows").write_text("precious")
+        report = script.check(f"import pyarrow.fs\nstep()\npyarrow.fs.LocalFileSystem().delete_dir({staged!r})")
+        assert Path(staged, "rows").read_text() == "precious"
+    assert report.runs[0].status == "stopped"
+
+
+@pytest.mark.posix("links")
+def test_a_link_or_a_move_copies_no_data(script):
+    (script.project.folder / "data").mkdir()
+    with open(script.project.folder / "data/big", "wb") as file:
+        file.truncate(40 << 20)  # Too large to be read, and so to be copied.
+    text = "os.symlink('data', 'link'); os.link('link/big', 'hard'); os.rename('data', 'moved')\nstep()\n"
+    report = script.check(text + "assert os.path.getsize('moved/big') == os.path.getsize('hard') == 40 << 20")
+    assert (report.diagnostics, report.runs[0].status) == ([], "finished")
+
+
+def test_without_a_barrier_unknown_native_packages_are_absent(project):
+    text = "from forewarn_probe.guard import native\nnative.keep_out_the_unknown()\nimport {}\nnn.Linear(1, 1)(torch.ones(1))"
+    for package, reason in [
+        ("libcst.native", "`libcst` has native code"),
+        ("pyarrow", "`pyarrow` has"),
+        ("sqlite3", ""),
+    ]:
+        project.write("train.py", text.format(package))
+        [run] = project.outcome("train.py", targets=[]).files[0].runs
+        assert run.reason.startswith(reason) if reason else run.status == "finished"

@@ -177,3 +177,8 @@ say(guard.doubt_about(RuntimeError(f"cannot open: {os.strerror(ctypes.get_errno(
 say(guard.doubt_about(RuntimeError("shapes differ")))
 """
     assert attempt(statement) == ["-1", "write a file", "None"]
+
+
+def test_the_guard_knows_whether_it_has_a_barrier(attempt):
+    statement = "from forewarn_probe.guard import native; say(native._is_unguarded)"
+    assert attempt(statement) == [str(sys.platform == "linux" and landlock.version() < 2)]

@@ -125,8 +125,9 @@ def test_a_fault_of_each_other_family(project):
 def test_a_branch_op_is_no_error(project):
     body = "return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))"
     project.write("model.py", f"class Net(nn.Module):\n    def forward(self, x):\n        {body}\nNet()(torch.ones(3))")
-    found = project.outcome(targets=[]).files[0].diagnostics
-    assert all(each.code == "not-checked" and "needs a newer torch" in each.message for each in found)
+    report = project.outcome(targets=[]).files[0]
+    assert all(each.code == "not-checked" and "needs a newer torch" in each.message for each in report.diagnostics)
+    assert [each.status == "checked" for each in report.models] == [not report.diagnostics]
 
 
 # For each target: a line that it refuses, the finding, and the releases of torch that can be asked.

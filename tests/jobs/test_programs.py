@@ -1,0 +1,54 @@
+"""Whole scripts, through the command in a cold process on torch's CUDA build, and in a warm probe on ours.
+
+In `programs/`, `# expect: CODE...` marks the lines on which the one fault may be reported. The others must be clean.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from expectations import sampled
+
+PROGRAMS = {each.stem: each for each in sorted(Path(__file__).with_name("programs").glob("*.txt"))}
+CUDA = Path(__file__).parents[2] / ".tools" / "cuda"
+
+
+@pytest.fixture
+def expected(project, name):
+    """Writes the script without its marks, and gives the codes by line."""
+    rows = [row.partition("  # expect: ") for row in PROGRAMS[name].read_text().split("\n")]
+    (project.folder / "train.py").write_text("\n".join(code for code, _, _ in rows))
+    (project.folder / "pyproject.toml").write_text("[tool.forewarn]\ngpu-memory = 24\ntargets = []\ntimeout = 120")
+    return {number: codes.split() for number, (_, _, codes) in enumerate(rows, 1) if codes}
+
+
+def assert_verdict(file, expected):
+    found = [(each["range"]["start"]["line"], each["code"], each["message"]) for each in file["diagnostics"]]
+    if expected:
+        errors = [each for each, full in zip(found, file["diagnostics"], strict=True) if full["severity"] == "error"]
+        assert any(code in expected.get(line, ()) for line, code, _ in found), found
+        assert all(code in expected.get(line, ()) for line, code, _ in errors), found
+    else:
+        assert found == []
+        assert [run["status"] for run in file["runs"]] == ["finished"]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_warm_probe_gives_the_verdict(project, expected):
+    assert_verdict(asdict(project.outcome("train.py").files[0]), expected)
+
+
+@pytest.mark.parametrize("name", sampled(PROGRAMS, every=1))
+def test_a_cold_command_gives_it_on_the_cuda_build(project, expected):
+    if not (CUDA / "installed").exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("run tests/set_ups/install cuda")
+    options = ["--format", "json", "--python", CUDA / "bin" / "python"]
+    command = [sys.executable, "-m", "forewarn_server", "check", *options, "train.py"]
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+    assert done.returncode == bool(expected), done.stdout + done.stderr
+    assert_verdict(json.loads(done.stdout)["files"][0], expected)
