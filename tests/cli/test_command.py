@@ -75,11 +75,11 @@ def test_a_sound_model_passes_even_when_strict() -> None:
 
 
 def test_what_was_not_checked_fails_only_when_strict() -> None:
-    Path("model.py").write_text(SOUND + "def (")
+    Path("model.py").write_text(SOUND + "# forewarn: Nett()")
     done = command("check", "model.py")
     assert done.returncode == 0
     assert "information[not-checked]" in done.stdout
-    assert done.stdout.endswith("1 note in 1 file (1 not checked). 0 models checked, 0 not checked.\n")
+    assert done.stdout.endswith("1 model checked, 0 not checked. Not checked: part of model.py.\n")
     assert command("check", "model.py", "--strict").returncode == 1
 
 

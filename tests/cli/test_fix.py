@@ -67,7 +67,7 @@ def test_diff_shows_what_fix_then_does(file: Path, capfd: pytest.CaptureFixture[
     assert main(["check", ".", "--fix"]) == 0
     assert capfd.readouterr().out.splitlines() == [
         "Fixed my model.py:13: Change 9126 to 9216",
-        "No findings in 1 file. 1 model checked, 0 not checked. 1 run finished.",
+        "No findings in 1 file. 1 model checked, 0 not checked. 1 run finished. Reached forward.",
     ]
     assert file.read_bytes() == DIGITS.replace(b"9126", b"9216")
 

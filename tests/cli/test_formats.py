@@ -115,12 +115,12 @@ def test_users_text_stays_text_and_an_archive_has_a_place(monkeypatch):
     words = "%0A {0} [a](1)\n::error::x"
     found = Diagnostic(code="upgraded-op", severity="information", message=words, range=start, related=related)
     report = Report(files=[FileReport("a,b::c\n.pt", [], [found])])
-    annotation, _ = annotations(report, Cells({}))
+    [annotation] = annotations(report, Cells({}))
     assert annotation.partition("%0Asource")[0] == (
         "::notice title=Forewarn (upgraded-op),file=a%2Cb%3A%3Ac%0A.pt,line=1,endLine=1,col=1,endColumn=1"
         r"::a,b::c\n.pt:1:1: %250A {0} [a](1)\n::error::x"
     )
-    log = sarif(report, Cells({}))
+    log = sarif(report, Cells({}), "")
     jsonschema.validate(log, SCHEMA)
     assert log["runs"][0]["results"][0]["message"]["text"] == "%0A {{0}} \\[a\\](1)\n::error::x"
 

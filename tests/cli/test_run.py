@@ -17,13 +17,12 @@ def project(tmp_path, monkeypatch):
     shutil.copy(Path(__file__).parents[2] / "examples/train.py", "my tools")
 
 
-def test_it_ends_with_a_line_for_each_stage(capfd):
+def test_it_ends_with_what_was_checked(capfd):
     assert main(["run", "--strict", "my tools/train.py", "--batch", "64"]) == 0
     printed = capfd.readouterr()
-    lines = printed.out.splitlines()
-    heading, *stages = lines[next(at for at, line in enumerate(lines) if "It reached" in line) :][:7]
-    assert heading == "'my tools/train.py' --batch 64 finished. It reached:"
-    assert [line.split()[0] for line in stages] == ["forward", "loss", "backward", "step", "evaluation", "save"]
+    assert printed.out.splitlines()[-1] == (
+        "Passed: 'my tools/train.py' --batch 64 ran to its end, through forward, loss, backward, step, evaluation and save."
+    )
     assert "forewarn: reached backward" in printed.err
     assert sorted(map(str, Path().rglob("*"))) == ["my tools", "my tools/train.py", "pyproject.toml"]
 
@@ -34,7 +33,7 @@ def test_all_that_follows_the_script_is_its_own(capfd):
     assert file["runs"][0].pop("memory")["peak"] > 0 < file["runs"][0].pop("flops")
     assert file["runs"] == [
         {
-            "arguments": ["--batch", "37"], "ranks": 1, "status": "failed", "line": 26, "reason": None,
+            "arguments": ["--batch", "37"], "ranks": 1, "status": "failed", "line": 26, "reason": None, "stopped_by": None,
             "reached": ["forward", "loss", "backward", "step"], "guesses": [],
         }
     ]  # fmt: skip

@@ -1,9 +1,11 @@
 import io
 import threading
 
+from forewarn.api import Result
 from forewarn.report import Diagnostic, Edit, FileReport, Fix, Model, Position, Range, Related, Report
 from forewarn_server.cli.progress import show_progress
 from forewarn_server.cli.text import render
+from forewarn_server.cli.verdict import of_check
 
 
 def span(line: int, start: int, end: int) -> Range:
@@ -12,7 +14,7 @@ def span(line: int, start: int, end: int) -> Range:
 
 def lines(source: str, *found: Diagnostic, models: tuple[Model, ...] = ()) -> list[str]:
     report = Report(files=[FileReport("m.py", list(models), list(found))])
-    return [line.plain for line in render(report, {"m.py": source})]
+    return [line.plain for line in (*render(report, {"m.py": source}), of_check(Result(report, {}, [])))]
 
 
 def test_the_underline_allows_for_tabs_wide_characters_and_escapes() -> None:
@@ -65,7 +67,7 @@ def test_sites_are_grouped_under_their_op() -> None:
 def test_a_model_checked_in_part_counts_as_not_checked() -> None:
     models = (Model("A", 1, "checked"), Model("B", 2, "partial"), Model("C", 3, "skipped"))
     assert lines("", models=models) == [
-        "No findings in 1 file. 1 model checked, 2 not checked (1 of them checked in part)."
+        "No findings in 1 file. 1 model checked, 2 not checked (1 of them checked in part). Not checked: `B` in m.py; `C` in m.py."
     ]
 
 

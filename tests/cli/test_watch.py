@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 
@@ -43,5 +42,5 @@ def test_each_change_is_checked(tmp_path):
                 (tmp_path / "draft").replace(tmp_path / name)
                 assert report()[0].startswith(start)
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # A job in the background does not hear Ctrl-C.
     assert process.returncode == 130

@@ -177,3 +177,8 @@ def test_threads_may_parse_at_once():
 
     with ThreadPoolExecutor(3) as threads:
         assert all(isinstance(each, ast.Module) for each in threads.map(parse, [0, 1, 2]))
+
+
+def test_a_library_that_wraps_a_replaced_function_changes_no_verdict(project):
+    project.write("train.py", f"import lightning\n{STEP}torch.compile(model)(torch.ones(4))")
+    assert "compile" in [each.target for each in project.outcome("train.py").verdicts]

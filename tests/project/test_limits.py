@@ -44,7 +44,7 @@ REFUSED = {
 def test_code_past_a_limit(project, case):
     project.write("model.py", REFUSED[case][0])
     [(code, message)] = said(project)
-    assert code == "not-checked" and REFUSED[case][1] in message
+    assert code == ("model-error" if case == "blocks" else "not-checked") and REFUSED[case][1] in message
 
 
 def test_long_code_within_the_limits(project):

@@ -52,7 +52,7 @@ def test_a_syntax_error(project):
     project.check("""
         class Net(nn.Module):
             def forward(self, x)
-        #   ^^^^^^^^^^^^^^^^^^^^ not-checked: This file was not checked: there is a syntax error: expected ':'
+        #   ^^^^^^^^^^^^^^^^^^^^ model-error: SyntaxError: expected ':'
                 return x
     """)
 

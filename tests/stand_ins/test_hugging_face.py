@@ -121,7 +121,10 @@ def test_a_data_set_that_is_not_here_stops_the_run(run):
         trainer = T.Trainer(T.AutoModel.from_pretrained("bert"), train_dataset=datasets.load_dataset("nobody/reviews")["train"])
         trainer.train()
     """)
-    assert (report.runs[0].status, report.runs[0].reason) == ("stopped", "`nobody/reviews` is absent")
+    assert (report.runs[0].status, report.runs[0].reason) == (
+        "stopped",
+        "the dataset `nobody/reviews` is not in the Hugging Face cache, and a check downloads nothing",
+    )
 
 
 def test_the_dtype_comes_from_the_weights_where_the_config_has_none(project, run):

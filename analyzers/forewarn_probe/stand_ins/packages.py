@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType, SimpleNamespace
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 from forewarn_probe.runtime import context, patches
@@ -76,7 +76,7 @@ def patch(name: str, stand_in: Callable[..., Any]) -> None:
         return  # A name that this torch lacks is still an error.
 
     def choose(*args: Any, **kwargs: Any) -> Any:
-        if is_user_file(sys._getframe(1).f_code.co_filename):
+        if is_user_file(_caller_of(getattr(module, attribute), sys._getframe(1)).f_code.co_filename):
             try:
                 return stand_in(*args, **kwargs)
             except TypeError as error:
@@ -88,6 +88,17 @@ def patch(name: str, stand_in: Callable[..., Any]) -> None:
 
     vars(choose)["stands_for"] = name
     patches.put(module, **{attribute: choose})
+
+
+def _caller_of(function: Any, frame: FrameType) -> FrameType:
+    """Pass over the wrappers that libraries put around it on import, as Lightning does around `torch.compile`."""
+    codes = set()
+    while function is not None:
+        codes.add(getattr(function, "__code__", None))
+        function = getattr(function, "__wrapped__", None)
+    while frame.f_back and frame.f_code in codes:
+        frame = frame.f_back
+    return frame
 
 
 def is_inert(name: str) -> Any:
