@@ -42,6 +42,7 @@ def test_the_table_is_what_a_yaml_parser_reads():
         ("x.double().exp().sum()", "error", "`double`: it has no float64"),
         ("x + torch.ones(4, dtype=torch.float64, device=x.device)", "error", "`ones`: it has no float64"),
         ("F.conv2d(x.long(), x.long())", "error", "does not take int64"),
+        ("F.conv_transpose3d(x.half()[None], x.half()[:, None])", "error", "does not take float16"),
         ("torch.linalg.svd(x)[0]", "warning", "falls back to the CPU"),
     ],
 )
@@ -57,6 +58,7 @@ def test_what_it_lacks(project, op, severity, words):
         "F.adaptive_avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 1), F.interpolate(x, 2, mode='area')",
         "x.cpu().double().matrix_exp(), x.to('cpu', torch.float64)",
         "nn.LSTM(4, 4).to(x.device)(x[0]), F.scaled_dot_product_attention(x, x, x), x.std(1), x.max(), x.long().bincount",
+        "F.conv_transpose2d(x.bfloat16()[:, :2], x.bfloat16())",
         "x.double() if x.device.type != 'mps' else x",
     ],
 )
@@ -92,19 +94,34 @@ def test_a_run_is_followed_where_the_code_can_only_choose_it(project, device, ta
     assert not applies or [fix.title for fix in found[0].fixes] == ["Use float32"]
 
 
-def test_the_projects_own_ways_round(project):
-    [found] = said(
-        project,
-        """
-        import os
-        os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"
+def test_an_error_that_the_code_catches_is_no_fault(project):
+    text = """
         x = torch.rand(3, 3, device="mps")
         try:
             x = x.double()
         except TypeError:
             pass
         x.matrix_exp()
-        """,
-        targets=["mps"],
-    )
-    assert (found.severity, found.op) == ("warning", "aten::matrix_exp")
+    """
+    assert [each.op for each in said(project, text, targets=["mps"])] == ["aten::matrix_exp"]
+
+
+SETTING = 'os.environ["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"'
+
+
+@pytest.mark.parametrize(
+    ("start", "severity"),
+    [
+        (f"{SETTING}\nimport torch", "warning"),
+        (f"{SETTING}\nimport torch\n{SETTING.replace('1', '0')}", "warning"),
+        ("import setting, torch", "warning"),
+        (f"import torch\n{SETTING}", "error"),
+        (f"from torch.nn import Linear\n{SETTING}\nimport torch", "error"),
+        ("import torch, setting", "error"),
+    ],
+)
+def test_the_fallback_counts_only_if_it_is_set_before_torch_is_imported(project, start, severity):
+    (project.folder / "setting.py").write_text(f"import os\n{SETTING}\n")
+    (project.folder / "model.py").write_text(f"import os\n{start}\ntorch.rand(3, 3, device='mps').matrix_exp()\n")
+    [found] = project.outcome(targets=["mps"]).files[0].diagnostics
+    assert (found.severity, found.op) == (severity, "aten::matrix_exp")

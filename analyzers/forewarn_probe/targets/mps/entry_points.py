@@ -8,7 +8,7 @@ from forewarn_probe.engine.cuda import placement, runtime
 from forewarn_probe.programs import program
 from forewarn_probe.runtime.places import sources
 from forewarn_probe.targets.common import eager
-from forewarn_probe.targets.mps import watch
+from forewarn_probe.targets.mps import fallback, watch
 
 _ASKS_FOR_MPS = re.compile(r"mps\.is_(available|built)")
 _MAY_CHOOSE_CUDA = re.compile(r"""["']cuda\b|\.cuda\(""")
@@ -25,3 +25,4 @@ def install() -> None:
     runtime.is_on_a_mac = _is_on_a_mac
     placement.when_asked_for["mps"] = watch.follow_the_run
     eager.chosen_by_moves("mps")
+    fallback.install()

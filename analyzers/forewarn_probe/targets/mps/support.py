@@ -17,6 +17,7 @@ from forewarn_probe.runtime.doubts import Unavailable
 _NEVER_REACHED = re.compile(
     r"_?slow_conv|_nested_|_fused_sdp_choice|_native_multi_head|_transformer_encoder|_masked_softmax|_addmm_activation"
 )
+_HALVES = {torch.float16, torch.bfloat16}
 FALL_BACK = ("_linalg_svd", "embedding_renorm_")
 """Torch itself sends these to the CPU, with a warning."""
 
@@ -51,6 +52,7 @@ def refused_dtypes() -> dict[str, set[torch.dtype]]:
     """By a function of `nn.functional`. Torch's tests define the list only on a Mac, so it is parsed.
 
     An entry means that some sample fails. For float32, or outside `nn.functional`, that is often one odd argument.
+    A kernel that lacks half precision lacks both kinds, so an entry with only one is about accuracy.
     """
     path = Path(torch.__file__).with_name("testing") / "_internal/common_mps.py"
     found: dict[str, set[torch.dtype]] = {}
@@ -63,5 +65,5 @@ def refused_dtypes() -> dict[str, set[torch.dtype]]:
                 package, _, name = str(getattr(key, "value", "")).rpartition(".")
                 if package == "nn.functional" and isinstance(value, ast.List):
                     dtypes = {getattr(torch, each.attr) for each in value.elts if isinstance(each, ast.Attribute)}
-                    found[name] = dtypes - {torch.float32}
+                    found[name] = dtypes - {torch.float32, *(() if dtypes >= _HALVES else _HALVES)}
     return found

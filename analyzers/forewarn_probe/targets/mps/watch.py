@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,10 +25,9 @@ from forewarn_probe.runtime import doubts
 from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.targets import from_the_run
 from forewarn_probe.targets.common import eager
-from forewarn_probe.targets.mps import support
+from forewarn_probe.targets.mps import fallback, support
 
 _WIDE = (torch.float64, torch.complex128)
-_FALLBACK = "PYTORCH_ENABLE_MPS_FALLBACK"
 _ADAPTIVE = ("_adaptive_avg_pool2d",)
 
 
@@ -42,7 +40,7 @@ class Watch(Observer):
         if not placement.is_on("mps") or not eager.on_device([args, kwargs]):
             return
         if op.id.removeprefix("aten::") in support.missing_kernels():
-            falls_back = op.name in support.FALL_BACK or os.environ.get(_FALLBACK) == "1"
+            falls_back = op.name in support.FALL_BACK or fallback.is_enabled()
             self._lacking.append((op.name, None, falls_back))
         elif op.name in _ADAPTIVE and not _divides(args[0].shape[-2:], args[1]):
             self._lacking.append((op.name, "each size of its input must be a multiple of the output's", False))
@@ -59,7 +57,7 @@ class Watch(Observer):
             self._refuse(RuntimeError, name, f"it does not take {_spelt(given[0])} there")
         for op, reason, falls_back in lacking[:1]:
             hint = "Move the tensor to the CPU for this op" + (
-                "." if reason or falls_back else f", or set `{_FALLBACK}=1`."
+                "." if reason or falls_back else f", or set `{fallback.VARIABLE}=1` before torch is imported."
             )
             shown = op.lstrip("_") if name in ("backward", "grad") or name.startswith("_") else name
             self._refuse(NotImplementedError, shown, reason, falls_back, hint)
