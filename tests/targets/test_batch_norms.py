@@ -62,9 +62,12 @@ def test_the_verdict_is_the_real_backends(project, result):
     converts, runs = loads(made["model"].eval(), made["x"], dynamo=True)
     legacy, _ = loads(made["model"].eval(), made["x"], dynamo=False)
     project.write("model.py", text)
-    found = project.outcome(targets=["onnx", "onnx-legacy", "onnxruntime"], timeout=300).files[0].diagnostics
     real = {"onnx": converts, "onnx-legacy": legacy, "onnxruntime": runs}
-    assert {target for each in found for target in each.targets} == {target for target in real if not real[target]}
+    outcome = project.outcome(targets=list(real), timeout=300)
+    errors = [each for each in outcome.files[0].diagnostics if each.severity == "error"]
+    assert {target for each in errors for target in each.targets} == {target for target in real if not real[target]}
+    passed = {each.target for each in outcome.summaries if each.answer == "passes"}
+    assert passed == {target for target in real if real[target]}
 
 
 @pytest.mark.parametrize("dynamo, opset", [(False, 7), (False, 13), (False, 20), (True, 18), (True, 23)])
