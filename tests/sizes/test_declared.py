@@ -113,6 +113,33 @@ def test_jaxtyping_s_names_are_declared(project):
     assert project.outcome().files[0].diagnostics == []
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "failing"),
+    [
+        ("batch c", "rows c", "batch"),
+        ("#batch c", "rows c", "batch"),
+        ("*#batch c", "rows c", "batch"),
+        ("doc=#batch c", "rows c", "batch"),
+        ("batch=2 c", "rows c", None),
+        ("#_batch c", "rows c", None),
+        ("batch=_ c", "rows c", None),
+        ("... c", "rows c", None),
+        ("batch c", "batch+1 c", None),
+    ],
+)
+def test_jaxtyping_s_syntax_says_which_axes_may_change(project, first, second, failing):
+    project.write("model.py", "").write_text(f"""from __future__ import annotations
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x: Float[Tensor, "{first}"], y: Float[Tensor, "{second}"]):
+        return x.view(2, 6), y
+Net()(torch.randn(2, 6), torch.randn(3, 6))
+""")
+    report = project.outcome(ignore=["fragile-size"]).files[0]
+    assert [model.status for model in report.models] == ["checked"]
+    assert [each.message.partition(",")[0] for each in report.diagnostics] == [f"With {failing} = 3"] * bool(failing)
+
+
 def test_a_name_that_the_layers_fix_is_no_fault(project):
     path = project.write("model.py", "")
     path.write_text("""from __future__ import annotations

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine import calls, record
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.shape_annotations import Dimension, dimensions_in
 from forewarn_probe.protocol import Span
 from forewarn_probe.runtime.places import span_of
 from forewarn_probe.runtime.syntax import node_of
@@ -91,38 +91,42 @@ def usual(tensor: Tensor) -> Iterator[tuple[int, str]]:
 
 
 def annotated(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Axis]:
-    """Those that jaxtyping names, as in `Float[Tensor, "batch seq dim"]`. Read as text, so it need not be there."""
-    function, axes = node_of(model.forward), dict[str, Axis]()
-    given: dict[str, Any] = {}
-    with suppress(TypeError, ValueError):
-        given = inspect.signature(model.forward).bind(*args, **kwargs).arguments
-    for parameter in (*function.args.args, *function.args.kwonlyargs) if function else ():
-        tensor = given.get(parameter.arg)
-        if not isinstance(tensor, Tensor) or not parameter.annotation:
-            continue
-        span = span_of(inspect.unwrap(model.forward).__code__.co_filename, parameter.annotation)
-        for dim, name in _named(_words(parameter.annotation), tensor.dim()):
+    """Those that jaxtyping names, as in `Float[Tensor, "batch seq dim"]`."""
+    axes = dict[str, Axis]()
+    for tensor, dimensions, span in _annotated_inputs(model, args, kwargs):
+        for dim, name in _named(dimensions, tensor.dim()):
             axis = axes.setdefault(name, Axis(name, tensor.shape[dim], frozenset(), span))
             if axis.size == tensor.shape[dim]:
                 axes[name] = axis._replace(members=axis.members | {Member(id(tensor), dim)})
     return [axis for axis in axes.values() if axis.size]
 
 
-def _named(words: list[str], rank: int) -> Iterator[tuple[int, str]]:
-    many = next((at for at, word in enumerate(words) if word == "..." or "*" in word[:2]), len(words))
-    for at, word in enumerate(words) if len(words) == rank or many < len(words) <= rank + 1 else ():
-        label = word.lstrip("#*?").partition("=")[0]
-        if label.isidentifier() and label[0] != "_" and (at != many or len(words) == rank):
-            yield at if at <= many else rank - len(words) + at, label
+def names_in_expressions(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[str]:
+    """The annotated axes from which another input's size follows, as `n` in `"n+1"`. They cannot change alone."""
+    inputs = _annotated_inputs(model, args, kwargs)
+    return {name for _, dimensions, _ in inputs for each in dimensions for name in each.uses}
 
 
-def _words(annotation: ast.expr) -> list[str]:
-    for node in ast.walk(annotation):
-        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple) and len(node.slice.elts) == 2:
-            last = node.slice.elts[1]
-            if isinstance(last, ast.Constant) and isinstance(last.value, str):
-                return last.value.split()
-    return []
+def _annotated_inputs(
+    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[tuple[Tensor, list[Dimension], Span]]:
+    function = node_of(model.forward)
+    given: dict[str, Any] = {}
+    with suppress(TypeError, ValueError):
+        given = inspect.signature(model.forward).bind(*args, **kwargs).arguments
+    for parameter in (*function.args.args, *function.args.kwonlyargs) if function else ():
+        tensor = given.get(parameter.arg)
+        if isinstance(tensor, Tensor) and parameter.annotation:
+            span = span_of(inspect.unwrap(model.forward).__code__.co_filename, parameter.annotation)
+            yield tensor, dimensions_in(parameter.annotation), span
+
+
+def _named(dimensions: list[Dimension], rank: int) -> Iterator[tuple[int, str]]:
+    count = len(dimensions)
+    many = next((at for at, each in enumerate(dimensions) if each.is_variadic), count)
+    for at, each in enumerate(dimensions) if count == rank or many < count <= rank + 1 else ():
+        if each.name and (at != many or count == rank):
+            yield at if at <= many else rank - count + at, each.name
 
 
 def widened(axis: Axis, tensors: list[Tensor]) -> list[Axis]:

@@ -13,6 +13,7 @@ from torch import nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.record import value_of
+from forewarn_probe.engine.shape_annotations import dimensions_of
 from forewarn_probe.inputs import usage as usages
 from forewarn_probe.inputs.arguments import WIDTH
 from forewarn_probe.runtime.syntax import node_of
@@ -147,21 +148,11 @@ def _by_use(guess: GuessedInput, annotation: ast.expr | None, usage: usages.Usag
 
 def _annotated(guess: GuessedInput, annotation: ast.expr | None, model: nn.Module) -> GuessedInput | None:
     """From jaxtyping's `Float[Tensor, "batch 3 height width"]`."""
-    parts = getattr(getattr(annotation, "slice", None), "elts", [])
-    if (
-        not isinstance(annotation, ast.Subscript)
-        or len(parts) != 2
-        or not isinstance(getattr(parts[1], "value", None), str)
-    ):
+    if not isinstance(annotation, ast.Subscript) or not (axes := dimensions_of(annotation)):
         return None
-    axes = [axis.lstrip("#*").rpartition("=")[2] for axis in parts[1].value.split()]
-    named = [getattr(model, axis, None) for axis in axes]
-    usual = shape_for(len(axes)) if axes else ()
-    shape = [
-        int(axis) if axis.isdigit() else size if type(size) is int else other
-        for axis, size, other in zip(axes, named, usual)
-    ]
+    named = [getattr(model, axis.name or "", None) if axis.size is None else axis.size for axis in axes]
+    shape = [size if type(size) is int else other for size, other in zip(named, shape_for(len(axes)))]
     dtype = _JAXTYPES.get(ast.unparse(annotation.value).rpartition(".")[2], "float32")
-    fixed = frozenset(at for at, axis in enumerate(axes) if axis.isdigit())
-    variadic = re.search(r"\*|\.\.\.", parts[1].value)
-    return replace(guess, shape=tuple(shape), dtype=dtype, fixed=None if variadic else fixed) if axes else None
+    fixed = frozenset(at for at, axis in enumerate(axes) if axis.size is not None)
+    is_variadic = any(axis.is_variadic for axis in axes)
+    return replace(guess, shape=tuple(shape), dtype=dtype, fixed=None if is_variadic else fixed)

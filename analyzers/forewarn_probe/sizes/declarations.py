@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from forewarn_probe.engine import axes, dynamic_axes
 from forewarn_probe.engine.axes import Axis
 from forewarn_probe.engine.dynamic_axes import Dynamic
@@ -66,8 +68,9 @@ def _suspects(declared: Dynamic, condition: Condition) -> list[int]:
 def of_annotations(variations: Variations) -> bool:
     """Return whether one of them fails."""
     example = variations.example
+    tied = axes.names_in_expressions(example.model, example.args, example.kwargs)
     for axis in axes.annotated(example.model, example.args, example.kwargs):
-        for size, trial in _failures(variations, axis):
+        for size, trial in () if axis.name in tied else _failures(variations, axis):
             if variations.repeats and not trial.lacks_rows and not _is_refused_on_purpose(trial):
                 channel.emit(trial.reported(OtherSizes("declared", {axis.name: str(size)}, axis.declared)))
                 return True
@@ -81,7 +84,8 @@ def _failures(variations: Variations, axis: Axis) -> Iterator[tuple[int, Trial]]
         trial, dim = variations.at({axis: axis.size + 1}), min(each.dim for each in axis.members)
         settings = [value for each in variations.example.model.modules() for value in vars(each).values()]
         is_a_setting = any(type(each) is int and each == axis.size for each in settings)
-        is_written_in = dim < 2 and not is_a_setting and fragile.written_in(trial, axis.size, dim)
+        is_written_in = _is_batch_or_length(axis, variations.tensors) and not is_a_setting
+        is_written_in = is_written_in and fragile.written_in(trial, axis.size, dim)
         if fragile.lacks_transpose(trial) or (is_written_in and (dim == 0 or not (trial.fault and trial.fault.layer))):
             yield axis.size + 1, trial
         return
@@ -94,6 +98,12 @@ def _failures(variations: Variations, axis: Axis) -> Iterator[tuple[int, Trial]]
         size = (condition.least.value if condition.least else (axis.size - 1) % condition.step.value + 1) + 1
         if (trial := variations.at({free: size})).fault:
             yield size, trial
+
+
+def _is_batch_or_length(axis: Axis, tensors: list[Tensor]) -> bool:
+    """Return whether the axis comes first or second in an input. The columns of a float matrix are features."""
+    matrices = {id(each) for each in tensors if each.dim() == 2 and each.is_floating_point()}
+    return any(each.dim < (1 if each.tensor in matrices else 2) for each in axis.members)
 
 
 def _is_refused_on_purpose(trial: Trial) -> bool:
