@@ -140,6 +140,18 @@ Net()(torch.randn(2, 6), torch.randn(3, 6))
     assert [each.message.partition(",")[0] for each in report.diagnostics] == [f"With {failing} = 3"] * bool(failing)
 
 
+@pytest.mark.parametrize(("shape", "codes"), [("batch=1 c", []), ("_batch c", ["fragile-size"])])
+def test_a_batch_size_that_an_annotation_fixes_is_not_fragile(project, shape, codes):
+    project.write("model.py", "").write_text(f"""from __future__ import annotations
+import torch
+class Net(torch.nn.Module):
+    def forward(self, x: Float[Tensor, "{shape}"]):
+        return x.view(1, 6)
+Net()(torch.randn(1, 6))
+""")
+    assert [each.code for each in project.outcome().files[0].diagnostics] == codes
+
+
 def test_a_name_that_the_layers_fix_is_no_fault(project):
     path = project.write("model.py", "")
     path.write_text("""from __future__ import annotations

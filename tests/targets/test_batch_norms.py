@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import nn
 
+from expectations import sampled
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.targets.common import abridging
+from forewarn_probe.targets.common import abridging, plain_norms
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -30,8 +31,8 @@ model, x = Net().eval(), torch.rand(2, 4, 4)
 model(x)
 """
 RESULTS = [
-    "norm(x).relu_()",
     "norm(x).cummax(1)[0]",
+    "norm(x).relu_()",
     "norm(input=x)",
     "norm(x) * norm.running_var",
     "norm(x.transpose(1, 2)).view(2, 16)",
@@ -54,8 +55,7 @@ def loads(model, x, **options):
     return True, True
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("result", RESULTS)
+@pytest.mark.parametrize("result", sampled(RESULTS, len(RESULTS)))
 def test_the_verdict_is_the_real_backends(project, result):
     text, made = PROGRAM.format(result=result), {}
     exec(text, made)
@@ -74,6 +74,7 @@ def test_the_verdict_is_the_real_backends(project, result):
 def test_a_plain_norm_converts_and_loads(dynamo, opset):
     layers = [nn.BatchNorm3d(2), nn.Flatten(3), nn.BatchNorm2d(2), nn.Flatten(2), nn.BatchNorm1d(2), nn.Flatten()]
     model = nn.Sequential(*layers, nn.BatchNorm1d(16)).eval()
+    assert sum(map(plain_norms.is_plain, model)) == 4
     assert loads(model, torch.rand(2, 2, 2, 2, 2), dynamo=dynamo, opset_version=opset) == (True, True)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from expectations import sampled
+from expectations import PRELUDE, sampled
 from forewarn.fixes.verify import edited
 from forewarn.project.files import Files
 
@@ -147,6 +147,114 @@ def test_openvino_follows_the_route_and_sends_no_telemetry(devices):
     [found] = check(devices, model_of(op, then=OPENVINO.format(", dynamo=True"))).diagnostics
     assert (found.targets, found.op) == (["openvino"], "aten::randn_like")
     assert "dynamo=False" in fixed(found.fixes[0])
+
+
+TRACED = "ct.convert(torch.jit.trace(model, inputs), inputs=[ct.TensorType(shape=({}, 4, 4, 4))]{})"
+PROGRAM = "torch.export.export(model, inputs)"
+IMPORTS = {
+    "coreml": "import coremltools as ct",
+    "executorch": "from executorch import exir\n"
+    "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner\n"
+    "from executorch.backends.xnnpack.utils import configs",
+    "openvino": "import openvino as ov",
+}
+CALLS = {
+    "coreml": [
+        f"ct.convert({PROGRAM})",
+        "ct.convert(model)",
+        TRACED.format(2, "") + ".save('net.mlmodel')",
+        TRACED.format(2, ", convert_to='neuralnetwork'") + ".save('net.mlmodel')",
+        TRACED.format("ct.RangeDim()", ""),
+        TRACED.format(2, ", precision=16"),
+        "ct.convert(torch.jit.trace(model, inputs), 'pytorch', [ct.TensorType(shape=(2, 4, 4, 4))], None, None)",
+        "ct.convert(torch.jit.trace(model, inputs), inputs=[ct.TensorType(size=4)])",
+    ],
+    "executorch": [
+        "exir.to_edge(model)",
+        f"exir.to_edge({PROGRAM}, config=None)",
+        f"exir.to_edge({{'run': {PROGRAM}}}, compile_config=configs.get_xnnpack_edge_compile_config())",
+        f"exir.to_edge_transform_and_lower({PROGRAM}, partitioner=XnnpackPartitioner())",
+    ],
+    "openvino": [
+        "ov.convert_model(model, example_input=inputs, input=[('x', [-1, 4, 4, 4])])",
+        "ov.convert_model(model, example_input=inputs, input=[('y', [-1, 4, 4, 4])])",
+        "ov.convert_model(model, example_input=inputs, input_shape=[2, 4, 4, 4])",
+    ],
+}
+RUN_EACH = """\
+import json, os, sys
+sys.modules["openvino_telemetry"] = None
+start, *calls = sys.argv[1:]
+exec(start)
+errors = []
+for call in calls:
+    try:
+        exec(call)
+        errors.append(None)
+    except Exception as error:
+        errors.append(type(error).__name__)
+print(json.dumps(errors))
+"""
+
+
+@pytest.mark.parametrize("target", sampled(list(CALLS), 3))
+def test_a_call_is_an_error_where_the_real_converter_raises(devices, target, tmp_path_factory):
+    start, calls = model_of("x.relu()", then=IMPORTS[target]), CALLS[target]
+    found = check(devices, start + "\n".join(calls)).diagnostics
+    command = [PYTHON, "-c", RUN_EACH, PRELUDE + start, *calls]
+    real = json.loads(subprocess.check_output(command, cwd=tmp_path_factory.mktemp("real")).splitlines()[-1])
+    assert None in real
+    first = (PRELUDE + start).count("\n") + 1
+    assert [(each.range.start.line, each.severity, each.message.partition(":")[0]) for each in found] == [
+        (line, "error", f"This call raises {error}") for line, error in enumerate(real, first) if error
+    ]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_core_ml_sees_the_models_own_graph_as_it_is_traced(devices, is_inner):
+    """TorchScript removes the cast of a size in a submodule only, and coremltools 9 fails on it beside NumPy 2.4."""
+    text = model_of("x.view(x.size(0), -1)", then="model = nn.Sequential(model).eval()" if is_inner else "")
+    command = [
+        PYTHON,
+        Path(__file__).with_name("real_devices.py"),
+        "coreml",
+        "jit-trace",
+        devices.write("real.py", text),
+    ]
+    error = json.loads(subprocess.check_output(command, text=True))[1]
+    found = check(devices, text + COREML.format(TRACED.format(2, ""))).diagnostics
+    assert [each.op for each in found] == ["aten::view"] * bool(error)
+
+
+def test_executorch_follows_options_that_a_function_builds(devices):
+    call = f"exir.to_edge_transform_and_lower({PROGRAM}, compile_config=configs.get_xnnpack_edge_compile_config())"
+    text = model_of("torch.linalg.inv(x)", then=f"{IMPORTS['executorch']}\n{call}.to_executorch()")
+    assert [(each.severity, each.op) for each in check(devices, text).diagnostics] == [("error", "aten::linalg_inv")]
+
+
+def test_a_conversion_that_cannot_be_followed_is_a_note(devices):
+    lines = [
+        "import coremltools as ct",
+        "pipeline = ct.PassPipeline()",
+        "pipeline.remove_passes({'common::fuse_conv_batchnorm'})",
+        TRACED.format(2, ", pass_pipeline=pipeline"),
+        "try:",
+        f"    {TRACED.format(2, '')}.save('net.mlmodel')",
+        "except Exception:",
+        "    pass",
+        "ct.convert(torch.jit.freeze(torch.jit.trace(model, inputs)))",
+    ]
+    found = check(devices, model_of("x.relu()", then="\n".join(lines))).diagnostics
+    assert [each.code for each in found] == ["not-checked"] * 3
+    for words in ("the model that line 16 is given", "`remove_passes`", "which the script catches"):
+        assert any(words in each.message for each in found), found
+
+
+def test_a_name_that_the_installed_converter_lacks_is_an_error(devices):
+    text = model_of("x.relu()", then="model(*inputs)\nimport coremltools as ct\nct.target.iOS16\nct.target.iOS99")
+    [found] = check(devices, text).diagnostics
+    assert (found.severity, found.range.start.line) == ("error", 11)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The model runs, but the target cannot capture it as a graph.
+"""The model runs, but the target cannot capture it as a graph, or the call that exports or converts it raises.
 
 ## Example
 
@@ -13,6 +13,9 @@ torch.jit.trace(Net(), torch.randn(2))
 
 For `export` and `onnx`, the usual causes are a branch on a tensor's value, and a line that fixes or limits a dimension
 which `dynamic_shapes` declares dynamic. A capture stops at its first branch, so mending one may show the next.
+
+An export or a conversion that raises for any other reason is reported on its call, in the backend's words: an argument
+that it does not take, a program that Core ML needs decomposed, a file name with the wrong extension.
 
 It is reported only where the project or a flag names the target. Otherwise the model's hover says so.
 """
@@ -37,6 +40,7 @@ _CAUSES = {
         "{dimension} is declared dynamic, but this holds only where {condition}",
         "Declare just those sizes, as in `Dim(name, max=...)` or `2 * Dim(name)`, or use `Dim.AUTO`.",
     ),
+    "call": ("this call raises {reason}", "Change its arguments, or the model that it is given."),
     "container": ("{reason}", "Use tuples, lists and dicts."),
     "raised": ("export stops here: {reason}", "During export a tensor has no values, and a dynamic size is no `int`."),
 }

@@ -94,7 +94,7 @@ def annotated(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     """Those that jaxtyping names, as in `Float[Tensor, "batch seq dim"]`."""
     axes = dict[str, Axis]()
     for tensor, dimensions, span in _annotated_inputs(model, args, kwargs):
-        for dim, name in _named(dimensions, tensor.dim()):
+        for dim, name in ((dim, each.name) for dim, each in _placed(dimensions, tensor.dim()) if each.name):
             axis = axes.setdefault(name, Axis(name, tensor.shape[dim], frozenset(), span))
             if axis.size == tensor.shape[dim]:
                 axes[name] = axis._replace(members=axis.members | {Member(id(tensor), dim)})
@@ -105,6 +105,17 @@ def names_in_expressions(model: nn.Module, args: tuple[Any, ...], kwargs: dict[s
     """The annotated axes from which another input's size follows, as `n` in `"n+1"`. They cannot change alone."""
     inputs = _annotated_inputs(model, args, kwargs)
     return {name for _, dimensions, _ in inputs for each in dimensions for name in each.uses}
+
+
+def fixed_by_annotations(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[Member]:
+    """The dimensions for which jaxtyping gives a number, as in `"batch=1 c"`."""
+    inputs = _annotated_inputs(model, args, kwargs)
+    return {
+        Member(id(tensor), dim)
+        for tensor, dimensions, _ in inputs
+        for dim, each in _placed(dimensions, tensor.dim())
+        if each.size is not None
+    }
 
 
 def _annotated_inputs(
@@ -121,12 +132,13 @@ def _annotated_inputs(
             yield tensor, dimensions_in(parameter.annotation), span
 
 
-def _named(dimensions: list[Dimension], rank: int) -> Iterator[tuple[int, str]]:
+def _placed(dimensions: list[Dimension], rank: int) -> Iterator[tuple[int, Dimension]]:
+    """Pair each with its index in a tensor. A variadic one has an index only if it stands for a single axis."""
     count = len(dimensions)
     many = next((at for at, each in enumerate(dimensions) if each.is_variadic), count)
     for at, each in enumerate(dimensions) if count == rank or many < count <= rank + 1 else ():
-        if each.name and (at != many or count == rank):
-            yield at if at <= many else rank - count + at, each.name
+        if at != many or count == rank:
+            yield at if at <= many else rank - count + at, each
 
 
 def widened(axis: Axis, tensors: list[Tensor]) -> list[Axis]:

@@ -26,7 +26,7 @@ def of(example: Example, options: Mapping[str, Any]) -> list[Dynamic]:
     found: dict[str, Dynamic] = {}
     for label, tensor, dim, declared in _declarations(example, options):
         read = dimensions.read(declared)
-        if read is None or not -tensor.dim() <= dim < tensor.dim():
+        if read is None or not isinstance(dim, int) or not -tensor.dim() <= dim < tensor.dim():
             continue
         dim %= tensor.dim()
         name, size = read.name or f"{label}.shape[{dim}]", (tensor.shape[dim] - read.offset) // read.scale
@@ -45,13 +45,17 @@ def _declarations(example: Example, options: Mapping[str, Any]) -> Iterator[tupl
     if (shapes := options.get("dynamic_shapes")) is not None:
         if hasattr(shapes, "dynamic_shapes"):  # A `ShapesCollection`.
             shapes = shapes.dynamic_shapes(example.model, example.args, example.kwargs)
+        if not isinstance(shapes, (dict, list, tuple)):
+            return
         specs = shapes if isinstance(shapes, dict) else dict(zip(arguments, shapes))
         for name, value in arguments.items():
             yield from ((name, *each) for each in _paired(value, specs.get(name)))
         return
     named = dict(zip(options.get("input_names") or (), leaves([example.args, example.kwargs], Tensor)))
-    for name, dims in (options.get("dynamic_axes") or {}).items():
-        if name in named:
+    # The exporter's own error is reported for what it cannot read.
+    declared = options.get("dynamic_axes")
+    for name, dims in declared.items() if isinstance(declared, Mapping) else ():
+        if name in named and isinstance(dims, (dict, list, tuple, set)):
             labels = dims if isinstance(dims, dict) else dict.fromkeys(dims, "")
             yield from ((name, named[name], dim, label) for dim, label in labels.items())
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from forewarn_probe.engine import layers
+from forewarn_probe.engine.model_states import ModelState
 from forewarn_probe.protocol import Frame
 from forewarn_probe.runtime import context
 from forewarn_probe.runtime.places import Place, user_frames
@@ -26,9 +27,21 @@ class ExportRequest:
     call: Frame | None
     example: Any = None
     """The `Example` that the call itself made, if it has inputs."""
+    state: ModelState | None = None
+    """That of the example's model, when the call was made."""
+
+
+class Unmade(NamedTuple):
+    """An export or conversion call that gives no model to ask about."""
+
+    target: str
+    stack: list[Frame]
+    error: Exception | None = None
+    """What torch raises at the call's arguments. None where they depend on an earlier export's result."""
 
 
 made: list[ExportRequest] = context.own([])
+unmade: list[Unmade] = context.own([])
 
 
 class FunctionModule(nn.Module):
@@ -53,6 +66,11 @@ def note(subject: Any, target: str, options: Options) -> ExportRequest:
 def _are_one(first: Any, second: Any) -> bool:
     """A compiled model shares its attributes with the model inside."""
     return getattr(first, "__dict__", first) is getattr(second, "__dict__", second)
+
+
+def is_own_example(example: Any, call: Frame | None) -> bool:
+    """Return whether the project's call at this place has made the example itself."""
+    return call is not None and any(each.example is example and each.call == call for each in made)
 
 
 def key_of(subject: Any) -> str | None:

@@ -170,7 +170,7 @@ def leave_out(at: At, doubt: Doubt, frame: FrameType, imported: str | None = Non
     if doubt != FAULT:
         with doubts.ledger():
             for call in made:
-                _keep_what_is_known(call, frame)
+                _keep_what_is_known(call, frame, doubt)
         _doubt_handed(made, doubt, frame, places.span_of(at[0], statement))
     elif isinstance(statement, (ast.Raise, ast.Assert)):
         # What the code has objected to is likely to fail again further on.
@@ -252,9 +252,12 @@ def _values(frame: FrameType, nodes: list[Any]) -> Iterator[tuple[Any, Any]]:
                 yield node, value
 
 
-def _keep_what_is_known(call: ast.Call, frame: FrameType) -> None:
+def _keep_what_is_known(call: ast.Call, frame: FrameType, doubt: Doubt) -> None:
     """Of `Net(len(corpus), args.width)` the width is known, and an export without inputs still names its target."""
     for _, callee in list(_values(frame, [call.func])):
+        where = replace(Place.of(frame).frame(), span=places.span_of(frame.f_code.co_filename, call))
+        if doubt.kind == "export":
+            exports.note_left_out(callee, where)
         is_model = isinstance(callee, type) and issubclass(callee, nn.Module) and callee in layers.user_classes
         if not is_model and not exports.names_a_target(callee):
             return
@@ -272,5 +275,4 @@ def _keep_what_is_known(call: ast.Call, frame: FrameType) -> None:
             usable = {name: text for name, text in texts.items() if text and text not in ("None", "-1")}
             calls.state.arguments.setdefault(layers.user_classes[callee], usable)
         elif "model" in known:
-            where = places.span_of(frame.f_code.co_filename, call)
-            exports.request_only(callee, known.pop("model"), known, replace(Place.of(frame).frame(), span=where))
+            exports.request_only(callee, known.pop("model"), known, where)

@@ -84,8 +84,8 @@ def _failures(variations: Variations, axis: Axis) -> Iterator[tuple[int, Trial]]
         trial, dim = variations.at({axis: axis.size + 1}), min(each.dim for each in axis.members)
         settings = [value for each in variations.example.model.modules() for value in vars(each).values()]
         is_a_setting = any(type(each) is int and each == axis.size for each in settings)
-        is_written_in = _is_batch_or_length(axis, variations.tensors) and not is_a_setting
-        is_written_in = is_written_in and fragile.written_in(trial, axis.size, dim)
+        may_vary = _is_batch_or_length(axis, variations.tensors) and not is_a_setting
+        is_written_in = may_vary and fragile.written_in(trial, axis.size, dim)
         if fragile.lacks_transpose(trial) or (is_written_in and (dim == 0 or not (trial.fault and trial.fault.layer))):
             yield axis.size + 1, trial
         return

@@ -47,6 +47,8 @@ def check(variations: Variations) -> None:
 def _batch(variations: Variations) -> Iterator[Fault]:
     example, first = variations.example, variations.tensors[0]
     choices, rows = axes.ties(variations.tensors, first, 0, "B"), len(first)
+    if axes.Member(id(first), 0) in axes.fixed_by_annotations(example.model, example.args, example.kwargs):
+        return
     # The caller then knows the batch size, and would pass another.
     given = [*example.args, *example.kwargs.values()]
     if any(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType, SimpleNamespace
@@ -12,21 +14,25 @@ import torch
 from torch import nn
 
 from forewarn_probe.engine import calls, export_requests, stages
+from forewarn_probe.engine.missing import Missing, doubt_of
+from forewarn_probe.engine.model_states import ModelState
 from forewarn_probe.protocol import TARGETS, Doubt, Frame
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.runtime.places import Place, raised_in, user_frames
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.weights import prefixes
 from forewarn_probe.torch_compat import dimensions, internals
 
-TRACE, EXPORT = "jit-trace", "export"
-"""The two routes by which a converter is given a model."""
+TRACE, EXPORT, UNCAPTURED = "jit-trace", "export", "uncaptured"
+"""The routes by which a converter is given a model."""
 _TARGETS = {
     "torch.onnx.export": None,
     "torch.jit.trace": "jit-trace",
     "torch.export.export": "export",
     "torch_tensorrt.compile": "tensorrt",
 }
+_converters: dict[Callable[..., Any], str] = {}
 _BACKENDS = {backend: name for name, target in TARGETS.items() for backend in target.compile_backends}
 
 
@@ -56,9 +62,7 @@ class Exported:
 
 
 class Converted(SimpleNamespace):
-    """A backend's own model. It can be described and saved, to no effect."""
-
-    save = staticmethod(patches.nothing)
+    """A backend's own model. It can be described, to no effect."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -68,23 +72,46 @@ class Converted(SimpleNamespace):
 
 def call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
     model = model._model if isinstance(model, Exported) else model
+    if target and isinstance(model, Missing) and doubt_of(model).kind == "export":
+        _note_unmade(target)
     request = export_requests.note(model, target, options or {}) if target else None
     args = args if isinstance(args, tuple) else () if args is None else (args,)
     _run(model, args, kwargs or {}, request)
     return Exported(model, request)
 
 
+def add_converter(target: str, functions: dict[str, Callable[..., Any]]) -> None:
+    """Register the stand-ins, by dotted name, that give a model to a target's converter."""
+    EXAMPLE_CALLS.update(functions)
+    _converters.update(dict.fromkeys(functions.values(), target))
+
+
 def hand_over(model: Any, target: str, options: dict[str, Any]) -> export_requests.ExportRequest:
     """The project's own call, with a capture that it has made. That stays the request's place."""
+    if isinstance(model, nn.Module):
+        # Scripting gives back the module itself, so only the request tells that it has happened.
+        is_scripted = any(each.subject is model and each.target == "jit-script" for each in export_requests.made)
+        route = {"unfollowed": "a scripted model"} if is_scripted else {"route": UNCAPTURED}
+        return export_requests.note(model, target, {**route, **options})
     if not isinstance(model, Exported) or model.request is None or model.request.target not in (TRACE, EXPORT):
-        if isinstance(model, nn.Module):
-            export_requests.note(model, target, {"unfollowed": "a scripted model"})
-        raise Unavailable(Doubt("export", target))
+        raise Unavailable(doubt_of(model) if isinstance(model, Missing) else Doubt("export", target))
     earlier = model.request
     export_requests.made.append(
-        replace(earlier, target=target, options={**earlier.options, "route": earlier.target, "own": options})
+        replace(earlier, target=target, options={**earlier.options, "route": earlier.target, **options})
     )
     return export_requests.made[-1]
+
+
+def note_left_out(function: Any, call: Frame) -> None:
+    """Note a call that was not made for want of an export's result, if it is an export or a conversion."""
+    target = next((target for each, target in _converters.items() if each is function), None)
+    if target or names_a_target(function):
+        export_requests.unmade.append(export_requests.Unmade(target or _target_of(function, {}), [call]))
+
+
+def _note_unmade(target: str, error: Exception | None = None) -> None:
+    stack = [Place.of(frame).frame() for frame in user_frames()]
+    export_requests.unmade.append(export_requests.Unmade(target, stack, error))
 
 
 def _run(
@@ -102,6 +129,7 @@ def _run(
             if own
             else calls.Example(key, module, given[0], given[1], calls.state.kind, {key}, doubts.current())
         )
+        request.state = ModelState(module)
     return result
 
 
@@ -118,9 +146,13 @@ def _name_of(function: Any) -> str:
 
 
 def request_only(function: Any, model: Any, options: export_requests.Options, call: Frame) -> None:
-    target = _TARGETS[_name_of(function)] or _onnx_target(options)
+    target = _target_of(function, options)
     if all(request.subject is not model or request.example is None for request in export_requests.made):
         export_requests.made.append(export_requests.ExportRequest(model, target, options, call))
+
+
+def _target_of(function: Any, options: export_requests.Options) -> str:
+    return _TARGETS[_name_of(function)] or _onnx_target(options)
 
 
 def _onnx_target(options: export_requests.Options) -> str:
@@ -128,6 +160,11 @@ def _onnx_target(options: export_requests.Options) -> str:
 
 
 def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **options: Any) -> Exported:
+    if isinstance(model, Exported) and model.request and model.request.target == EXPORT and _is_empty(args):
+        # A program brings its own inputs and dynamic sizes.
+        request = export_requests.note(model._model, _onnx_target(options), {**model.request.options, **options})
+        request.example, request.state = model.request.example, model.request.state
+        return Exported(model._model, request)
     kwargs = options.get("kwargs")
     if isinstance(args, tuple) and args and isinstance(args[-1], dict) and kwargs is None:
         args, kwargs = args[:-1], args[-1]
@@ -142,13 +179,53 @@ def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **
             module.training = training
 
 
+def _is_empty(args: Any) -> bool:
+    return args is None or (isinstance(args, tuple) and not args)
+
+
 def _trace(func: Any, example_inputs: Any = None, *_: Any, **options: Any) -> Exported:
     inputs = tuple(example_inputs) if isinstance(example_inputs, list) else example_inputs
     return call(func, inputs, options.get("example_kwarg_inputs"), "jit-trace", options)
 
 
-def _export(mod: Any, args: Any = (), kwargs: Any = None, **options: Any) -> Exported:
-    return call(mod, args, kwargs, "export", options)
+def _export(mod: Any, args: Any = (), kwargs: Any = None, *_: Any, **options: Any) -> Exported:
+    return call(mod, tuple(args) if isinstance(args, list) else args, kwargs, "export", options)
+
+
+def _checking_arguments(name: str, stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a stand-in that also notes the error with which torch's own function refuses its arguments."""
+    real = getattr(importlib.import_module(name.rpartition(".")[0]), name.rpartition(".")[2], patches.nothing)
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            given = inspect.signature(real).bind(*args, **kwargs).arguments
+        except TypeError:
+            trial = functools.partial(real, *args, **kwargs)
+        else:
+            odd = _odd_export(given.get("mod"), given.get("args")) if stand_in is _export else None
+            if odd is None:
+                return stand_in(*args, **kwargs)
+            trial = functools.partial(real, *odd)
+        try:
+            trial()
+        except Exception as error:
+            if calls.state.program.may_catch(error):
+                raise
+            if not raised_in(error):
+                _note_unmade(_target_of(stand_in, kwargs), error.with_traceback(None))
+        return stand_in(*args, **kwargs)
+
+    return checked
+
+
+def _odd_export(mod: Any, args: Any) -> tuple[Any, Any] | None:
+    """Return what to show `torch.export.export`, if it is given anything but an eager module and a tuple."""
+    if isinstance(mod, Exported):
+        mod = vars(torch.jit)["ScriptModule"]() if mod.request and mod.request.target == TRACE else nn.Module()
+    if isinstance(mod, Missing) or isinstance(args, Missing):
+        return None
+    is_eager = isinstance(mod, nn.Module) and type(mod).__name__ != "ScriptModule"
+    return None if is_eager and isinstance(args, tuple) else (mod, args)
 
 
 def _script(obj: Any, *_: Any, **options: Any) -> Any:
@@ -236,6 +313,9 @@ REQUESTS: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.c
 
 def install() -> None:
     for name, stand_in in {**EXAMPLE_CALLS, **REQUESTS, "torch.jit.script_method": _unchanged}.items():
-        (packages.patch if name.startswith("torch.") else packages.replace)(name, stand_in)
+        if name.startswith("torch."):
+            packages.patch(name, _checking_arguments(name, stand_in) if name in _TARGETS else stand_in)
+        else:
+            packages.replace(name, stand_in)
     patches.put(nn.Module, compile=_compile_in_place)
     dimensions.install()

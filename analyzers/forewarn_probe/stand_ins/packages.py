@@ -19,7 +19,7 @@ inert: dict[str, Any] = {}
 """What takes the place of each package that does nothing, with all that is in it."""
 
 whole: dict[str, Callable[[str, str], Any]] = {}
-"""For a package that is never imported, what gives each name of each of its modules."""
+"""For a package whose functions are never called, what gives each name of each of its modules."""
 missing: dict[str, str] = context.own({})
 """The package that could not be imported, by each name that the import was to bind."""
 
@@ -138,7 +138,8 @@ def _import(name: str, variables: Mapping[str, Any] | None, fromlist: Sequence[s
     top = name.partition(".")[0]
     if level or top not in _facades or isinstance(fromlist, list) or _is_the_users(top):
         return builtins.__import__(name, variables, None, fromlist, level)
-    if _whole_of(name):
+    if look_up := _whole_of(name):
+        look_up(name, "__name__")  # Raises if the installed package lacks the module.
         facade(name)
     if name not in _facades:
         module = importlib.import_module(name)

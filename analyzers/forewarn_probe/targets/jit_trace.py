@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-import forewarn_probe
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import axes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.places import frames_of, raised_in
+from forewarn_probe.runtime.places import raised_in
 from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.common.reads import Reads, is_scripted
 from forewarn_probe.targets.common.tracing import Bound, unanswered
 
-_OURS = os.path.dirname(forewarn_probe.__file__)
 _MOST_AXES = 8
 
 
@@ -58,11 +55,8 @@ def _failed(error: BaseException, example: Example, options: Options, missing: d
         return answer
     if doubt := next((doubt for name, doubt in missing.items() if f"undefined value {name}" in str(error)), None):
         return Answer(doubt=doubt)
-    innermost = frames_of(error)[-1].f_code.co_filename
-    # Torch's own ops are called from the engine too, and raise these.
-    by_engine = innermost.startswith(_OURS) and type(error) not in (RuntimeError, IndexError)
-    if by_engine or is_scripted([frame for frame, _ in raised_in(error)]):
-        return Answer(doubt=Doubt("backend", faults.summary(error)))
+    if is_scripted([frame for frame, _ in raised_in(error)]):
+        return failures.unanswered(error)
     if options.call and "input" in str(error).partition("\n")[0].lower() and not raised_in(error):
         return Answer(failure=replace(answer.failure, stack=[options.call]))
     return answer

@@ -5,23 +5,26 @@ from __future__ import annotations
 import importlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten
 
 from forewarn_probe import observers
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, export_requests, layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.export_requests import ExportRequest
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.protocol import TARGETS, Doubt, Plan, Verdict
+from forewarn_probe.protocol import TARGETS, Doubt, Plan, Span, Verdict
 from forewarn_probe.runtime import channel, doubts
 from forewarn_probe.targets import Answer, Options, from_the_run
+from forewarn_probe.targets.common import failures
 
 _MOST_EXAMPLES_A_MODEL = 3
+"""Of those that no call in the project gives to the target."""
 
 
 class Question(NamedTuple):
@@ -44,16 +47,64 @@ def ask_all(plan: Plan) -> None:
     seen: list[object] = []
     counts: Counter[tuple[str, str]] = Counter()
     for question in _questions(plan):
-        example, target, request = question.example, question.target, question.request
-        built = [place for place, _ in layers.construction_of(example.model).frames]
-        if (identity := (example.key, built, target, request and request.call)) not in seen:
-            seen.append(identity)
-            counts[example.key, target] += 1
-            if counts[example.key, target] <= _MOST_EXAMPLES_A_MODEL:
-                _ask(question, plan)
-            elif counts[example.key, target] == _MOST_EXAMPLES_A_MODEL + 1 and question.asked:
-                doubt = Doubt("cap", f"only {_MOST_EXAMPLES_A_MODEL} of the ways in which it is built were asked about")
-                channel.emit(Verdict(example.key, target, True, doubt=doubt))
+        if (identity := _identity(question)) in seen:
+            continue
+        seen.append(identity)
+        pair = question.example.key, question.target
+        counts[pair] += question.request is None
+        if question.request or counts[pair] <= _MOST_EXAMPLES_A_MODEL:
+            _ask(question, plan)
+        elif counts[pair] == _MOST_EXAMPLES_A_MODEL + 1 and question.asked:
+            doubt = Doubt("cap", f"only {_MOST_EXAMPLES_A_MODEL} of the ways in which it is built were asked about")
+            channel.emit(Verdict(*pair, True, doubt=doubt))
+    for unmade in export_requests.unmade:
+        is_wanted = plan.targets is None or unmade.target in plan.targets
+        if is_wanted and any(each.span.path == plan.path for each in unmade.stack):
+            _report_unmade(unmade, plan)
+
+
+def _identity(question: Question) -> object:
+    """Return what two questions have in common if they are one, as when each epoch exports the same model."""
+    example, target, request, _ = question
+    construction = layers.construction_of(example.model)
+    built = example.key, [place for place, _ in construction.frames], target
+    if request is None:
+        return built
+    if request.example is None:
+        return built, construction.arguments, request.call, _summary(request.options)
+    given = _summary([request.options, example.args, example.kwargs])
+    return target, id(request.subject), request.call, given, request.state and request.state.settings
+
+
+def _summary(tree: object) -> object:
+    """Return a value that can be compared: plain values as text, tensors by type, and other objects by identity."""
+    leaves, structure = tree_flatten(tree)
+    return structure, [
+        calls.types_of(each) if isinstance(each, Tensor) else calls.as_source(each) or id(each) for each in leaves
+    ]
+
+
+def _report_unmade(unmade: export_requests.Unmade, plan: Plan) -> None:
+    span = unmade.stack[0].span
+    if unmade.error:
+        answer = failures.of_call(unmade.error, unmade.stack)
+    elif any(_ends_alike(span, place) for request in export_requests.made for place in _places_of(request)):
+        return  # The call was made, and the rest of its statement was not.
+    else:
+        answer = Answer(doubt=Doubt("unfollowed", f"the model that line {span.line} is given", span))
+    keys = (each.example.key for each in reversed(export_requests.made) if each.example)
+    channel.emit(Verdict(next(keys, f"{plan.path}:1"), unmade.target, True, **vars(answer)))
+
+
+def _places_of(request: ExportRequest) -> list[Span]:
+    """Return the places of the calls that the request has followed."""
+    frames = [each.stack[0] for each in request.options.get("calls", ()) if each.stack]
+    return [each.span for each in (*frames, request.call if request.example else None) if each]
+
+
+def _ends_alike(first: Span, second: Span) -> bool:
+    """A method's call starts on another line in bytecode than in the syntax tree."""
+    return (first.path, first.end_line, first.end_column) == (second.path, second.end_line, second.end_column)
 
 
 def _questions(plan: Plan) -> Iterator[Question]:
@@ -102,17 +153,20 @@ def _ask(question: Question, plan: Plan) -> None:
     given = request.options if request else {}
     call, route = (request.call, request.target) if request else (None, None)
     options = Options(plan.opset or given.get("opset_version"), plan.provider, given, call, route, asked)
+    state = next((each.state for each in export_requests.made if each.example is example), None)
     try:
         if needed := _torch_needed(target):
             raise doubts.Unavailable(Doubt("torch-version", needed))
         with doubts.ledger(), channel.working(f"{target} {example.key}"), channel.held(), observers.only(Observer()):
-            answer = importlib.import_module(f"{__package__}.{TARGETS[target].module}").ask(example, options)
+            module = importlib.import_module(f"{__package__}.{TARGETS[target].module}")
+            with state.restored() if state else nullcontext():
+                answer = module.ask(example, options)
     except doubts.Unavailable as error:
         # A target that only the project's code implies is not worth a warning.
         named = error.doubt.kind == "torch-version" and plan.targets is not None
         answer = Answer(unavailable=error.doubt) if named else Answer(doubt=error.doubt)
     except Exception as error:
-        answer = Answer(doubt=Doubt("backend", faults.summary(error)))
+        answer = failures.unanswered(error)
     # A refusal with no place would not be shown, so it goes where its layer or its model is built.
     built = [place.frame() for place in layers.built_at(example.model)]
     answer.refusals = [

@@ -110,6 +110,8 @@ def _origin(node: fx.Node) -> _Origin:
 def _name(node: fx.Node) -> str:
     called = _origin(node).called
     op = node.meta.get("original_aten") or node.target
+    if getattr(op, "__name__", "") == "with_effects":
+        op = node.args[1]
     namespace = getattr(op, "namespace", "aten")
     if namespace not in ("aten", "prims") or not called or called.startswith("_"):
         return f"{namespace}::{getattr(op, '__name__', str(op)).partition('.')[0]}"

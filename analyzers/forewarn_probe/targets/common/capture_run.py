@@ -19,11 +19,11 @@ from forewarn_probe.engine import calls, export_requests
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.programs import materialise
-from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.protocol import Refusal
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.places import raised_in
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import capture_origins, capture_sizes
+from forewarn_probe.targets.common import capture_origins, capture_sizes, failures
 from forewarn_probe.targets.common.tracing import entry_of
 from forewarn_probe.torch_compat import originals
 
@@ -31,8 +31,6 @@ Export = Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
 
 _ON_VALUES = re.compile(r"data-dependent|DataDependent|Data-dependent")
 _OUTSIDE_TORCH = re.compile(r"\.numpy\(\) is not supported|Cannot access data pointer")
-# Faults of the call itself, which pass through no line of the model.
-_OF_THE_CALL = re.compile(r"pytree|dynamic_shapes|Constraints violated|user-specified|Unsupported (in|out)put type")
 
 frozen_in: WeakKeyDictionary[ExportedProgram, list[Refusal]] = WeakKeyDictionary()
 """The lines that have fixed a dimension which was declared dynamic."""
@@ -85,7 +83,7 @@ def attempt(example: Example, options: Options, export: Export, strict: bool = F
         lacking = list(missing.values()) if strict else []
         if doubt := next(filter(None, [faults.excuse(error), *doubts.current(), *lacking]), None):
             return Answer(doubt=doubt)
-        return _explain(error, sizes, example, options)
+        return _explain(error, sizes, example, options) or _confirmed(error, example, options, export)
     frozen_in[program] = sizes.frozen([options.call] if options.call else [])
     return program
 
@@ -103,16 +101,29 @@ def as_deployed(model: nn.Module, options: Options) -> Iterator[None]:
             module.training = training
 
 
-def _explain(error: BaseException, sizes: capture_sizes.SizeWatch, example: Example, options: Options) -> Answer:
+def _explain(error: BaseException, sizes: capture_sizes.SizeWatch, example: Example, options: Options) -> Answer | None:
+    """Return None for an error that has passed through no line of the user's."""
     entry = [options.call] if options.call else entry_of(example.model)
     text = f"{type(error).__name__}: {error}"
     stack = [place.frame() for _, place in raised_in(error)]
     if not stack and (pinned := sizes.refusals(text, entry)):
         return Answer(refusals=pinned)
-    stack = stack or capture_origins.frames_in(text.partition("from user code:")[2])
-    own_inputs = any(request.example is example and request.call == options.call for request in export_requests.made)
-    if not stack and not (own_inputs and _OF_THE_CALL.search(text)):
-        return Answer(doubt=Doubt("backend", faults.summary(error)))
+    if not (stack := stack or capture_origins.frames_in(text.partition("from user code:")[2])):
+        return None
     cause = "value" if _ON_VALUES.search(text) else "numpy" if _OUTSIDE_TORCH.search(text) else "raised"
-    reason = str(error).strip().partition("\n")[0] or type(error).__name__
-    return Answer(refusals=[Refusal(None, stack or entry, reason, kind="capture", details={"cause": cause})])
+    if cause == "raised" and failures.is_ours(error):
+        return failures.unanswered(error)
+    reason = failures.message(error) or type(error).__name__
+    return Answer(refusals=[Refusal(None, stack, reason, kind="capture", details={"cause": cause})])
+
+
+def _confirmed(error: BaseException, example: Example, options: Options, export: Export) -> Answer:
+    """Blame the project's own call if it fails in the same way without our marks and watches."""
+    if options.call and export_requests.is_own_example(example, options.call):
+        try:
+            with outside_engine(), as_deployed(example.model, options):
+                export(calls.copied(example.args), calls.copied(example.kwargs))
+        except Exception as again:
+            if type(again) is type(error):
+                return failures.of_call(again, [options.call])
+    return failures.unanswered(error)

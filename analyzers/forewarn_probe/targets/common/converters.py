@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import re
-import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import fx, nn
@@ -19,20 +16,17 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.runtime.places import frames_of
-from forewarn_probe.stand_ins.exports import EXPORT, TRACE
+from forewarn_probe.stand_ins.exports import EXPORT, TRACE, UNCAPTURED
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import abridging, capture, capture_origins
+from forewarn_probe.targets.common import abridging, capture, capture_origins, deferred, failures
 from forewarn_probe.targets.common.capture_run import as_deployed
+from forewarn_probe.targets.common.failures import Finished
 from forewarn_probe.targets.common.tracing import Bound, LabelledCalls, unanswered
 
 _LONGEST_REASON = 140
 # Errors that mean no more than that the converter did not expect this.
 _CRASHES = (AttributeError, IndexError, KeyError, TypeError)
 CRASH = "its conversion fails on these arguments"
-
-
-class Finished(BaseException):
-    """Leaves a converter once all that remains is to write the weights."""
 
 
 class Origin(NamedTuple):
@@ -46,11 +40,13 @@ class Origin(NamedTuple):
 class Captured:
     example: Example
     model: Any
-    """An `ExportedProgram` or a `ScriptModule`."""
+    """An `ExportedProgram` or a `ScriptModule`, or the module itself if the project passes that."""
     inputs: tuple[Any, ...] = ()
     calls: LabelledCalls = field(default_factory=LabelledCalls)
     dropped: Counter[str] = field(default_factory=Counter)
     """How many batch norms were left out after each call."""
+    is_as_written: bool = True
+    """False where the model is inside a wrapper, which changes its names and the order of its inputs."""
 
     @property
     def is_trace(self) -> bool:
@@ -75,35 +71,23 @@ class Captured:
         return list(found.values())
 
 
-def backend(name: str, package: str) -> ModuleType | Answer:
-    """Our module that imports the package."""
-    try:
-        with capture.outside_engine():
-            if find_spec(package) is None:
-                return Answer(unavailable=Doubt("backend-missing", package))
-            return importlib.import_module(f"forewarn_probe.targets.{name}")
-    except (ImportError, AttributeError, OSError):
-        return Answer(unavailable=Doubt("backend-version", package))
+class Converter(Protocol):
+    """A backend's module. Neither function writes a file."""
+
+    def convert(self, captured: Captured, options: Options) -> Answer:
+        """List the ops that the backend refuses. Raise any exception that no op is to blame for."""
+
+    def replay(self, captured: Captured, options: Options) -> None:
+        """Make the project's own calls, and pass over nothing."""
 
 
-def import_without(package: str, optional: Collection[str]) -> None:
-    """A converter imports every framework that it finds, which takes longer than its work."""
-    hidden = [name for name in optional if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        importlib.import_module(package)
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
-def by_route(example: Example, options: Options, route: str, convert: Callable[[Captured, Options], Answer]) -> Answer:
+def by_route(example: Example, options: Options, route: str, converter: Converter) -> Answer:
     """Also says of each refused op whether it converts by the other route."""
     taken = options.given.get("route", route)
-    answer = converted(example, options, taken, convert)
+    answer = converted(example, options, taken, converter)
     if any(each.kind == "op" for each in answer.refusals):
         route = TRACE if taken == EXPORT else EXPORT
-        other = converted(example, replace(options, given={}), route, convert)
+        other = converted(example, replace(options, given={}), route, converter)
         if not other.doubt and not other.failure and all(each.kind == "op" for each in other.refusals):
             left = {each.stack[0].span for each in other.refusals if each.stack}
             answer.refusals = [
@@ -113,31 +97,59 @@ def by_route(example: Example, options: Options, route: str, convert: Callable[[
     return answer
 
 
-def converted(example: Example, options: Options, route: str, convert: Callable[[Captured, Options], Answer]) -> Answer:
+def converted(example: Example, options: Options, route: str, converter: Converter) -> Answer:
     if unfollowed := options.given.get("unfollowed"):
         return Answer(doubt=Doubt("unfollowed", unfollowed))
     with as_deployed(example.model, options):
         captured = abridging.attempt(example, lambda: _capture(example, options, route))
     if isinstance(captured, Answer):
         return captured
-    with capture.outside_engine():
-        for table in options.given.get("decompositions", ()):
-            captured.model = captured.model.run_decompositions(table)
-        return convert(captured, options)
+    try:
+        with capture.outside_engine():
+            return converter.convert(_decomposed(captured, options), options)
+    except Exception as error:
+        return _confirmed(example, options, route, converter) or failures.unanswered(error)
+
+
+def _confirmed(example: Example, options: Options, route: str, converter: Converter) -> Answer | None:
+    """Return what the project's own calls raise for the whole model, so that no shortcut of ours can be the cause."""
+    if "calls" not in options.given:
+        return None
+    with as_deployed(example.model, options):
+        captured = _capture(example, options, route)
+    if isinstance(captured, Answer) or not captured.is_as_written:
+        return None
+    try:
+        with capture.outside_engine(), suppress(Finished):
+            converter.replay(_decomposed(captured, options), options)
+    except Exception as error:
+        return failures.of_call(error)
+    return None
+
+
+def _decomposed(captured: Captured, options: Options) -> Captured:
+    for table in options.given.get("decompositions", ()):
+        captured.model = captured.model.run_decompositions(deferred.resolve(table))
+    return captured
 
 
 def _capture(example: Example, options: Options, route: str) -> Captured | Answer:
+    if route == UNCAPTURED:
+        return Captured(example, example.model)
     if route == EXPORT:
         program = capture.fresh_program(example, options)
         return program if isinstance(program, Answer) else Captured(example, program, dropped=_drop_copies(program))
     materialise.as_written()
     bound, calls = Bound(example), LabelledCalls()
+    # TorchScript simplifies the graph of a submodule and not that of the model, so a wrapper would hide refusals.
+    own = bound.in_own_order()
+    model, inputs = (bound, bound.inputs()) if own is None else (example.model, own)
     try:
         with calls.marking():
-            traced = torch.jit.trace(bound, bound.inputs(), check_trace=False, strict=False)
+            traced = torch.jit.trace(model, inputs, check_trace=False, strict=False)
     except BaseException as error:
         return unanswered(error, example)
-    return Captured(example, traced, bound.inputs(), calls)
+    return Captured(example, traced, inputs, calls, is_as_written=own is not None)
 
 
 def call_of(node: fx.Node) -> str:
@@ -179,6 +191,6 @@ def at_hand(error: BaseException) -> Iterator[Any]:
 
 def reason(error: BaseException) -> str:
     """The converter's own words, where they make sense without its graph."""
-    text = re.split(r"(?<=[a-z\d)\]])\. [A-Z]|\n", str(error).strip())[0].rstrip(". ")
+    text = re.split(r"(?<=[a-z\d)\]])\. [A-Z]", failures.message(error))[0].rstrip(". ")
     is_plain = 0 < len(text) <= _LONGEST_REASON and not re.search(r"[{}<>%]|0x", text.replace("<=", ""))
     return text if is_plain and not isinstance(error, _CRASHES) else CRASH

@@ -30,6 +30,7 @@ from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging
 from forewarn_probe.targets.common.capture_origins import refusal, stack_of
 from forewarn_probe.targets.common.capture_run import as_deployed, attempt, frozen_in, outside_engine
+from forewarn_probe.targets.common.failures import message
 
 core: Any = _core
 _LOWEST_OPSET: int = _constants.TORCHLIB_OPSET
@@ -214,6 +215,6 @@ def _reason(error: BaseException) -> str | None:
         return "it has no conversion for complex tensors" if "complex-valued" in str(error) else None
     while error.__cause__:
         error = error.__cause__
-    text = str(error).strip().partition("\n")[0].rstrip(".")
+    text = message(error).rstrip(".")
     worded = isinstance(error, (NotImplementedError, ValueError, AssertionError)) and 0 < len(text) < 160
     return text if worded else "its conversion fails on these arguments"

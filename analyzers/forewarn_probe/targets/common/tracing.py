@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from forewarn_probe.protocol import Fault, Frame, Layer, Span
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.targets import Answer
-from forewarn_probe.targets.common import abridging
+from forewarn_probe.targets.common import abridging, failures
 
 _LABEL = "forewarn"
 _TAG = re.compile(rf"{_LABEL}(\d+)")
@@ -193,6 +194,19 @@ class Bound(nn.Module):
     def inputs(self) -> tuple[Any, ...]:
         return tuple(self.arguments[at] for at in self.free)
 
+    def in_own_order(self) -> tuple[Any, ...] | None:
+        """Return the inputs as the model itself takes them by position, or None if it needs this wrapper."""
+        if len(self.free) < len(self.arguments):
+            return None
+        split = len(self.arguments) - len(self.names)
+        try:
+            bound = inspect.signature(self.model.forward).bind(
+                *self.arguments[:split], **dict(zip(self.names, self.arguments[split:]))
+            )
+        except (TypeError, ValueError):
+            return None
+        return None if bound.kwargs else bound.args
+
     def forward(self, *inputs: Any) -> Any:
         arguments = list(self.arguments)
         for at, value in zip(self.free, inputs):
@@ -215,8 +229,11 @@ def unanswered(error: BaseException, example: Example) -> Answer:
         return Answer(doubt=doubt)
     if guessed := doubts.current():
         return Answer(doubt=guessed[0])
+    # Torch's own ops are called from the engine too, and raise these two.
+    if failures.is_ours(error) and type(error) not in (RuntimeError, IndexError):
+        return failures.unanswered(error)
     stack = [place.frame() for _, place in raised_in(error)] or entry_of(example.model)
-    return Answer(failure=Fault(example.key, type(error).__name__, str(error)[:2000], stack))
+    return Answer(failure=Fault(example.key, type(error).__name__, failures.message(error), stack))
 
 
 def entry_of(model: nn.Module) -> list[Frame]:

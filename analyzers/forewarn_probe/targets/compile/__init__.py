@@ -17,6 +17,7 @@ from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
 from forewarn_probe.runtime import places, syntax
 from forewarn_probe.targets import Answer, Options
+from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.compile import dynamo
 from forewarn_probe.targets.compile.dynamo import Break
 
@@ -36,7 +37,7 @@ def ask(example: calls.Example, options: Options) -> Answer:
         try:
             dynamo.run(subject, calls.copied(example.args), calls.copied(example.kwargs), settings, whole, breaks)
         except BaseException as error:
-            return faults.excuse(error) or Doubt("backend", faults.summary(error))
+            return faults.excuse(error) or failures.doubt_about(error)
         return None
 
     doubt = run(whole)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.stand_ins.exports import EXPORT, TRACE
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import converters
+from forewarn_probe.targets.common import converters, loading
 
 
 def ask(example: Example, options: Options) -> Answer:
-    conversion = converters.backend("coreml.conversion", "coremltools")
+    conversion = loading.backend("coreml.conversion", "coremltools")
     if isinstance(conversion, Answer):
         return conversion
     route = TRACE if options.route == TRACE else EXPORT
-    return converters.by_route(example, options, route, conversion.convert)
+    return converters.by_route(example, options, route, conversion)

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import patches
 from forewarn_probe.runtime.places import sources
-from forewarn_probe.stand_ins import deferred
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import converters
-from forewarn_probe.targets.common.converters import Captured, Finished
+from forewarn_probe.targets.common import converters, loading
+from forewarn_probe.targets.common.converters import Captured
+from forewarn_probe.targets.common.deferred import Call
+from forewarn_probe.targets.common.failures import Finished, finish
 
-converters.import_without(
+loading.import_without(
     "coremltools", ["executorch", "libsvm", "sklearn", "tensorflow", "torchao", "transformers", "xgboost"]
 )
 
@@ -30,6 +34,7 @@ from coremltools.converters.mil.backend.mil.load import MILProtoExporter  # noqa
 from coremltools.converters.mil.frontend.torch import ops, utils  # noqa: E402
 from coremltools.converters.mil.frontend.torch.internal_graph import InternalTorchIRNode  # noqa: E402
 from coremltools.converters.mil.mil.scope import ScopeSource  # noqa: E402
+from coremltools.models import model as models  # noqa: E402
 
 _MOST_DIMENSIONS = 5
 # They copy weights, and change no verdict.
@@ -46,31 +51,58 @@ class _Node(NamedTuple):
 
 
 def convert(captured: Captured, options: Options) -> Answer:
-    given = deferred.resolve(options.given.get("own", {}))
-    if "own" not in options.given and captured.is_trace:
-        given["inputs"] = [_input_type(each) for each in tree_leaves(captured.inputs)]
-    elif "own" not in options.given:
-        captured.model = captured.model.run_decompositions({})
-        if captured.model.graph_signature.buffers_to_mutate:
-            given["minimum_deployment_target"] = ct.target.iOS18  # The first with states.
-    run, doubt = _Conversion(captured), None
+    calls = options.given.get("calls") or [_usual_call(captured)]
+    run = _Conversion(captured)
     try:
         with patches.swapped(run.hooks()):
-            ct.convert(captured.model, **given)
-    except Finished:
-        pass
+            _make(calls, captured.model)
     except Exception as error:
         blamed = (run.made(each) for each in converters.at_hand(error) if isinstance(each, mil.Operation))
         if edits := _edits_of_inputs(captured):
             run.refused += [(node, "a model may not change its input in place") for node in edits]
         elif not run.has_stand_ins and (node := next(filter(None, blamed), None) or run.unmade(error)):
             run.refused.append((node.origin, _reason(error)))
-        elif not run.refused:
-            doubt = Doubt("backend", faults.summary(error))
+        elif not run.refused and not run.own:
+            raise
+    doubt = Doubt("unfollowed", f"the project's own conversion of {run.own[0]}") if run.own else None
+    return Answer(refusals=captured.refusals(run.refused), doubt=doubt)
+
+
+def replay(captured: Captured, options: Options) -> None:
+    _make(options.given["calls"], captured.model)
+
+
+def _usual_call(captured: Captured) -> Call:
+    if captured.is_trace:
+        return Call("convert", (), {"inputs": [_input_type(each) for each in tree_leaves(captured.inputs)]}, [])
+    captured.model = captured.model.run_decompositions({})
+    has_states = captured.model.graph_signature.buffers_to_mutate
+    return Call("convert", (), {"minimum_deployment_target": ct.target.iOS18} if has_states else {}, [])
+
+
+def _make(calls: list[Call], model: Any) -> None:
+    """Convert the model and save it as the calls say, each up to where it would write."""
+    try:
+        with patches.swapped(_without_files()):
+            converted = calls[0].make(ct.convert, model)
+            for call in calls[1:]:
+                with suppress(Finished):
+                    call.make(converted.save)
     finally:
         converter._reset_conversion_state()
-    doubt = Doubt("unfollowed", f"the project's own conversion of {run.own[0]}") if run.own else doubt
-    return Answer(refusals=captured.refusals(run.refused), doubt=doubt)
+
+
+def _without_files() -> Iterator[patches.Member]:
+    paths = SimpleNamespace(expanduser=os.fspath, exists=patches.nothing, splitext=os.path.splitext)
+    yield MILProtoExporter, "create_file_value", lambda *_: ct.proto.MIL_pb2.Value()
+    yield entry, "mil_convert", _to_spec
+    yield entry, "_record_build_metadata", lambda model, *_, **__: model
+    yield entry, "gc", SimpleNamespace(collect=patches.nothing)
+    yield models, "_os", SimpleNamespace(path=paths)
+    yield models, "_shutil", SimpleNamespace(copytree=finish)
+    yield ct.models.utils, "open", finish
+    yield ct.models.utils, "_create_mlpackage", finish
+    yield ct.models.utils, "_ModelPackage", object
 
 
 def warm_up() -> None:
@@ -140,8 +172,6 @@ class _Conversion:
         yield mil.Function, "set_outputs", keeping
         yield mil.Program, "_check_invalid_tensor_rank", check_ranks
         yield mil.Program, "validate", patches.nothing  # It checks the passes, after each one.
-        yield MILProtoExporter, "create_file_value", lambda *_: ct.proto.MIL_pb2.Value()
-        yield entry, "mil_convert", _to_proto
 
     def made(self, op: Any) -> _Node | None:
         """The node that a MIL op comes from."""
@@ -213,17 +243,24 @@ class _Conversion:
 
 
 def _edits_of_inputs(captured: Captured) -> list[fx.Node]:
-    names = () if captured.is_trace else captured.model.graph_signature.user_inputs_to_mutate
+    is_program = isinstance(captured.model, ExportedProgram)
+    names = captured.model.graph_signature.user_inputs_to_mutate if is_program else ()
     return [node for node in captured.model.graph.nodes if node.name in names] if names else []
 
 
-def _to_proto(model: Any, convert_from: str, convert_to: str, compute_units: Any, **options: Any) -> None:
+def _to_spec(model: Any, convert_from: str, convert_to: str, compute_units: Any, **options: Any) -> Any:
+    """Return an `MLModel` that has its description and no files."""
     pipeline = options["main_pipeline"]
     pipeline.remove_passes(set(filter(_ON_WEIGHTS.search, pipeline.passes)))
-    converter.mil_convert_to_proto(
+    spec, program = converter.mil_convert_to_proto(
         model, convert_from, convert_to, converter.ConverterRegistry, weights_dir="", **options
     )
-    raise Finished
+    if convert_to not in ("mlprogram", "neuralnetwork"):
+        return program
+    made = models.MLModel.__new__(models.MLModel)
+    made._spec, made._input_description = spec, models._FeatureDescription(spec.description.input)
+    made.is_package, made.package_path = convert_to == "mlprogram", None
+    return made
 
 
 def _reason(error: Exception) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.stand_ins.exports import EXPORT
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import converters
+from forewarn_probe.targets.common import converters, loading
 
 
 def ask(example: Example, options: Options) -> Answer:
-    lowering = converters.backend("executorch.lowering", "executorch")
+    lowering = loading.backend("executorch.lowering", "executorch")
     if isinstance(lowering, Answer):
         return lowering
-    return converters.converted(example, options, EXPORT, lowering.convert)
+    return converters.converted(example, options, options.given.get("route", EXPORT), lowering)

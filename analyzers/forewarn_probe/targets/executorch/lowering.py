@@ -5,24 +5,26 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, fx, nn
+from torch._ops import HigherOrderOperator
 from torch.fx.passes.infra.pass_base import PassResult
 from torch.utils import _pytree as pytree
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.runtime import patches
-from forewarn_probe.stand_ins import deferred
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import abridging, capture_origins, converters, pieces
-from forewarn_probe.targets.common.converters import Captured, Finished
+from forewarn_probe.targets.common import abridging, capture_origins, converters, deferred, loading, pieces
+from forewarn_probe.targets.common.converters import Captured
+from forewarn_probe.targets.common.deferred import Call
+from forewarn_probe.targets.common.failures import Finished, finish
 from forewarn_probe.targets.common.tracing import entry_of
 
-converters.import_without("executorch.backends.xnnpack.partition.xnnpack_partitioner", ["diffusers", "transformers"])
+loading.import_without("executorch.backends.xnnpack.partition.xnnpack_partitioner", ["diffusers", "transformers"])
 
 from executorch import exir  # noqa: E402
 from executorch.backends.xnnpack import xnnpack_preprocess  # noqa: E402
@@ -38,23 +40,53 @@ from executorch.extension.pytree import tree_flatten  # noqa: E402
 from executorch.runtime import Runtime  # noqa: E402
 
 _PLACE = "forewarn_place"
+_CONFIG_AT = {"to_edge": 1, "to_edge_transform_and_lower": 3}
+"""Where `compile_config` is among the recorded arguments."""
 
 
 def convert(captured: Captured, options: Options) -> Answer:
-    own = options.given.get("own")
-    given = deferred.resolve(own) if own is not None else {"partitioner": [XnnpackPartitioner()]}
-    run = _Lowering(given.get("compile_config") or exir.EdgeCompileConfig())
+    usual = Call("to_edge_transform_and_lower", (None, [XnnpackPartitioner()], None, None), {}, [])
+    calls = options.given.get("calls") or [usual]
+    run = _Lowering(deferred.resolve(calls[0].args[_CONFIG_AT[calls[0].name]]) or exir.EdgeCompileConfig())
     try:
-        with patches.swapped(run.hooks()):
-            run.lower(captured, given)
+        with patches.swapped([*run.hooks(), *_without_weights()]):
+            run.lower(captured, options.given.get("method", "forward"), calls)
     except Finished:
         pass
     except Exception as error:
         if not run.blame(error) and not run.refused:
-            run.doubt = Doubt("backend", faults.summary(error))
+            raise
     refusals = captured.refusals(run.refused) + _of_results(captured)
-    has_delegate = given.get("partitioner") or given.get("later")
+    if not refusals:
+        _save(calls)
+    is_partitioned = calls[0].name != "to_edge" and deferred.resolve(calls[0].args[1])
+    has_delegate = is_partitioned or any(each.name == "to_backend" for each in calls)
     return Answer(refusals=refusals, doubt=run.doubt, coverage=run.coverage if has_delegate else None)
+
+
+def replay(captured: Captured, options: Options) -> None:
+    first, *later = calls = options.given["calls"]
+    with patches.swapped([*_without_weights(), (_program, "emit_program", finish)]), suppress(Finished):
+        edge = first.make(getattr(exir, first.name), {options.given["method"]: captured.model})
+        for call in later:
+            edge = call.make(getattr(edge, call.name))
+    _save(calls)
+
+
+def _save(calls: list[Call]) -> None:
+    """Run the project's `save` up to where it opens the file. It needs no program before that."""
+    if calls[-1].name == "save":
+        with patches.swapped([(_program, "open", finish)]), suppress(Finished):
+            calls[-1].make(exir.ExecutorchProgramManager.save, None)
+
+
+def _without_weights() -> Iterator[patches.Member]:
+    """These would copy the weights, or start `flatc`."""
+    yield node_visitor.NodeVisitor, "get_serialized_buffer_index", lambda *_, **__: 0
+    yield xnnpack_preprocess, "serialize_xnnpack_binary", lambda *_: b""
+    yield _emitter._Emitter, "_tensor_spec_to_evalue", _without_values(_emitter._Emitter._tensor_spec_to_evalue)
+    for kind in (Tensor, nn.Parameter):
+        yield kind, "__deepcopy__", _sharing(kind.__deepcopy__)
 
 
 def warm_up() -> None:
@@ -71,17 +103,17 @@ class _Lowering:
         self._config = replace(config, _check_ir_validity=False)
         self._ops: list[fx.Node] = []
 
-    def lower(self, captured: Captured, given: dict[str, Any]) -> None:
-        program = captured.model
-        if given.get("is_stepwise"):
-            edge = exir.to_edge(program, compile_config=self._config)
-            self._verify(edge.exported_program().graph_module)
-        else:
-            edge = exir.to_edge_transform_and_lower(
-                program, [self._verify], given.get("partitioner"), compile_config=self._config
-            )
-        edge = edge.to_backend(given["later"]) if given.get("later") else edge
-        left = {node.meta.get(_PLACE) for node in _calls(edge.exported_program().graph_module) if _is_op(node)}
+    def lower(self, captured: Captured, method: str, calls: list[Call]) -> None:
+        first, args = calls[0], list(calls[0].args)
+        args[_CONFIG_AT[first.name]] = self._config
+        if first.name != "to_edge":
+            args[0] = [self._verify]
+        edge = replace(first, args=tuple(args)).make(getattr(exir, first.name), {method: captured.model})
+        if first.name == "to_edge":
+            self._verify(edge.exported_program(method).graph_module)
+        for call in calls:
+            edge = call.make(edge.to_backend) if call.name == "to_backend" else edge
+        left = {node.meta.get(_PLACE) for node in _calls(edge.exported_program(method).graph_module) if _is_op(node)}
         # A batch norm goes where the op before it does.
         taken = [
             (capture_origins.series_of(node), at not in left)
@@ -89,11 +121,13 @@ class _Lowering:
             for _ in range(1 + captured.dropped.pop(converters.call_of(node), 0))
         ]
         self.coverage = pieces.coverage(abridging.unfolded(taken))
-        config = given.get("config") or exir.ExecutorchBackendConfig()
-        edge.to_executorch(replace(config, to_out_var_pass=passes.ToOutVarPass(ignore_to_out_var_failure=True)))
+        last = next((each for each in calls if each.name == "to_executorch"), Call("to_executorch", (None,), {}, []))
+        config = deferred.resolve(last.args[0]) or exir.ExecutorchBackendConfig()
+        config = replace(config, to_out_var_pass=passes.ToOutVarPass(ignore_to_out_var_failure=True))
+        replace(last, args=(config, *last.args[1:])).make(edge.to_executorch)
 
     def blame(self, error: Exception) -> bool:
-        nodes = (each for each in converters.at_hand(error) if isinstance(each, fx.Node) and _is_op(each))
+        nodes = (each for each in converters.at_hand(error) if isinstance(each, fx.Node) and _is_users(each))
         if node := next(nodes, None):
             self.refused.append((node, converters.CRASH))
         return node is not None
@@ -106,12 +140,6 @@ class _Lowering:
         check = _program._sanity_check_graph_for_non_decomp_ops
         yield _program, check.__name__, self._passing_over(check)
         yield _program, "emit_program", functools.partial(self._emit, _program.emit_program)
-        # These would copy the weights, or start `flatc`.
-        yield node_visitor.NodeVisitor, "get_serialized_buffer_index", lambda *_, **__: 0
-        yield xnnpack_preprocess, "serialize_xnnpack_binary", lambda *_: b""
-        yield _emitter._Emitter, "_tensor_spec_to_evalue", _without_values(_emitter._Emitter._tensor_spec_to_evalue)
-        for kind in (Tensor, nn.Parameter):
-            yield kind, "__deepcopy__", _sharing(kind.__deepcopy__)
 
     def _passing_over(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -183,6 +211,11 @@ def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 
 def _is_op(node: fx.Node) -> bool:
     return node.op == "call_function" and node.target is not operator.getitem and hasattr(node.target, "_schema")
+
+
+def _is_users(node: fx.Node) -> bool:
+    """Return whether it is an op, or a wrapper around one of the user's, as an op with side effects gets."""
+    return _is_op(node) or (isinstance(node.target, HigherOrderOperator) and bool(capture_origins.stack_of(node)))
 
 
 def _is_writable(spec: pytree.TreeSpec) -> bool:

@@ -10,10 +10,10 @@ from forewarn_probe.engine import observer
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.protocol import Doubt, Refusal
+from forewarn_probe.protocol import Refusal
 from forewarn_probe.runtime import patches
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import eager
+from forewarn_probe.targets.common import eager, failures
 from forewarn_probe.targets.common.tracing import entry_of
 from forewarn_probe.targets.mps import support, watch
 
@@ -32,5 +32,5 @@ def ask(example: Example, options: Options) -> Answer:
         with patches.swapped([(observer, "of_calls", watching), (observer, "of_kernels", watching)]):
             eager.run_on("mps", example)
     except Exception as error:
-        doubt = faults.excuse(error) or Doubt("backend", faults.summary(error))
+        doubt = faults.excuse(error) or failures.doubt_about(error)
     return Answer(refusals=[each for each in found if not watch.is_known(each)], doubt=doubt)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.stand_ins.exports import TRACE
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import converters
+from forewarn_probe.targets.common import converters, loading
 
 
 def ask(example: Example, options: Options) -> Answer:
-    conversion = converters.backend("openvino.conversion", "openvino")
+    conversion = loading.backend("openvino.conversion", "openvino")
     if isinstance(conversion, Answer):
         return conversion
     with conversion.FunctionsPatcher():
-        return converters.by_route(example, conversion.for_export(example, options), TRACE, conversion.convert)
+        return converters.by_route(example, conversion.for_export(example, options), TRACE, conversion)

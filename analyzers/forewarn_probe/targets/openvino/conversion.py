@@ -20,16 +20,15 @@ from openvino.tools.ovc.moc_frontend import pytorch_frontend_utils
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import patches
-from forewarn_probe.stand_ins import deferred
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import converters
-from forewarn_probe.targets.common.converters import Captured, Finished
+from forewarn_probe.targets.common import converters, deferred
+from forewarn_probe.targets.common.converters import Captured
+from forewarn_probe.targets.common.failures import Finished
 
-__all__ = ["FunctionsPatcher", "convert", "for_export"]
+__all__ = ["FunctionsPatcher", "convert", "for_export", "replay"]
 
 _MOST_ROUNDS = 60
 _MARK, _STAND_IN = "forewarn", "forewarn::stand_in"
@@ -40,39 +39,63 @@ _DETAIL = re.compile(r"FrontEnd API failed with \w+:\s*(?:\[\w+ Frontend\] *)?(.
 
 def for_export(example: Example, options: Options) -> Options:
     """With `dynamo=True`, the sizes that `input` leaves open are dynamic in the capture."""
-    own = options.given.get("own", {})
-    if not own.get("dynamo") or own["input"] is None:
+    call = next(iter(options.given.get("calls", ())), None)
+    if call is None or not call.kwargs.get("dynamo") or call.args[0] is None:
         return options
-    given = pytorch_frontend_utils.input_to_input_cut_info(deferred.resolve(own["input"]))
+    given = pytorch_frontend_utils.input_to_input_cut_info(deferred.resolve(call.args[0]))
     shapes = pytorch_frontend_utils._build_dynamic_shapes(example.kwargs or example.args, input_specs=given)
     return replace(options, given={**options.given, "dynamic_shapes": shapes})
 
 
 def convert(captured: Captured, options: Options) -> Answer:
-    own = options.given.get("own", {})
-    given = {"input": _unnamed(deferred.resolve(own.get("input")), captured)}
-    if captured.is_trace and own.get("has_example", True):
-        given["example_input"] = captured.inputs
-    run, doubt = _Conversion(captured), None
+    call, run = _call_for(captured, options), _Conversion(captured)
     for _ in range(_MOST_ROUNDS):
         before = len(run.refused)
         try:
             with patches.swapped(run.hooks()):
-                ov.convert_model(captured.model, **given)
+                call.make(ov.convert_model, captured.model)
         except Finished:
             pass
         except Exception as error:
             run.error = error
         if len(run.refused) == before:
-            doubt = Doubt("backend", faults.summary(run.error)) if run.error and not before else None
             break
-    if run.refused and "extension" in own:
+    if _has_extensions(options) and (run.refused or run.error):
         return Answer(doubt=Doubt("unfollowed", "the project's own extensions"))
-    return Answer(refusals=captured.refusals(run.refused.values()), doubt=doubt)
+    if run.error and not run.refused:
+        raise run.error
+    return Answer(refusals=captured.refusals(run.refused.values()))
+
+
+def replay(captured: Captured, options: Options) -> None:
+    real = FrontEnd.convert
+
+    def convert_and_stop(frontend: Any, model: Any) -> None:
+        real(frontend, model)
+        raise Finished
+
+    with patches.swapped([(FrontEnd, "convert", convert_and_stop)]):
+        _call_for(captured, options).make(ov.convert_model, captured.model)
+
+
+def _call_for(captured: Captured, options: Options) -> deferred.Call:
+    """Return the project's call as it applies to our capture, which has been made already and needs no extensions."""
+    call: deferred.Call = next(iter(options.given.get("calls", ())), deferred.Call("convert_model", (None,), {}, []))
+    inputs = call.args[0] if captured.is_as_written else _unnamed(call.args[0], captured)
+    example = captured.inputs if captured.is_trace and options.given.get("has_example", True) else None
+    kwargs = {name: each for name, each in call.kwargs.items() if name not in ("dynamo", "extension")}
+    return replace(call, args=(inputs, None, example), kwargs=kwargs)
+
+
+def _has_extensions(options: Options) -> bool:
+    given = (
+        each for call in options.given.get("calls", ()) for each in (*call.args[3:4], call.kwargs.get("extension"))
+    )
+    return any(each is not None for each in given)
 
 
 def _unnamed(inputs: Any, captured: Captured) -> Any:
-    """Our trace has its inputs in the order of the example, under other names."""
+    """A trace of the wrapped model has its inputs in the order of the example, under other names."""
     if not captured.is_trace or not isinstance(inputs, (dict, list, tuple)):
         return inputs
     if isinstance(inputs, dict):

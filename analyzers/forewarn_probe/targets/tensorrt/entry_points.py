@@ -76,7 +76,7 @@ def _compile(module: Any, ir: str = "default", inputs: Any = None, **options: An
     if earlier:
         # The export has settled the inputs, and which of their sizes are dynamic.
         request = export_requests.note(earlier.subject, "tensorrt", {**earlier.options, **options})
-        request.example = earlier.example
+        request.example, request.state = earlier.example, earlier.state
         return module
     return _call(module, inputs, "tensorrt", options)
 

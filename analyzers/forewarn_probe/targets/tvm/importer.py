@@ -16,8 +16,8 @@ from torch.export.graph_signature import InputKind
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.tvm import graph
 
 _LONGEST_REASON = 90
@@ -65,7 +65,7 @@ def convert(program: ExportedProgram, custom: Collection[str] = ()) -> ImportedG
         module = importer.from_exported_program(weightless, False, False, False, None)
         result.module = module if importer.is_whole else None
     except Exception as error:
-        result.doubt = Doubt("backend", faults.summary(error))
+        result.doubt = failures.doubt_about(error)
     return result
 
 

@@ -10,12 +10,11 @@ import tvm
 from torch.export import ExportedProgram
 from tvm import relax
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import export_requests
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
 from forewarn_probe.targets import Options
-from forewarn_probe.targets.common import capture, capture_sizes
+from forewarn_probe.targets.common import capture, capture_sizes, failures
 from forewarn_probe.targets.tvm import graph
 from forewarn_probe.targets.tvm.importer import ImportedGraph, RelaxFunction, dimensions
 
@@ -44,7 +43,7 @@ def unresolved(
             relax.get_pipeline("default_build")(result.module)
     except Exception as error:
         blamed = _made_within(not_computed(error) or "", program, example, names)
-        return ([blamed], None) if blamed else ([], Doubt("backend", faults.summary(error)))
+        return ([blamed], None) if blamed else ([], failures.doubt_about(error))
     return [], None
 
 

@@ -10,7 +10,7 @@ from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import eager, pieces, syntax
+from forewarn_probe.targets.common import eager, failures, pieces, syntax
 from forewarn_probe.targets.xla import syncs, table
 from forewarn_probe.targets.xla.fallbacks import Fallback, judge
 from forewarn_probe.targets.xla.watch import Call, Watch
@@ -26,7 +26,7 @@ def ask(example: Example, options: Options) -> Answer:
         with Watch(run.note).watching():
             eager.run_on("xla", example)
     except Exception as error:
-        doubt = faults.excuse(error) or Doubt("backend", faults.summary(error))
+        doubt = faults.excuse(error) or failures.doubt_about(error)
     coverage = None if doubt else pieces.coverage(run.taken)
     doubt = doubt or (Doubt("unmeasured", ", ".join(run.unmeasured)) if run.unmeasured else None)
     return Answer(refusals=run.refusals, doubt=doubt, coverage=coverage, table=table.VERSION)

@@ -1,0 +1,130 @@
+"""Decides whether a backend's exception is one that the user's own call would raise, and words it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+from forewarn_probe.diagnosis import faults
+from forewarn_probe.flow import trace
+from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.places import frames_of
+from forewarn_probe.targets import Answer
+
+_STACK = "_forewarn_call"
+_MOST_LINES = 4
+# Lines that say only where native code has stopped, or what kind of failure follows.
+_PREAMBLE = re.compile(r"^(Check '.*' failed at \S+|Exception from \S+|FrontEnd API failed with \w+):$", re.MULTILINE)
+# What follows is a dump, in which the values are made up or the names are the backend's own.
+_DUMP = re.compile(r"(?s)\s*(Converted model|The following argument types are supported|Invoked with):.*")
+_UNTYPED_RESULT = re.compile(r"(?s)Tracer cannot infer type of .*\n:")
+_OF_A_STAND_IN = re.compile(
+    r"\b(Bound|Converted\w*|Deferred|Exported|FunctionModule|Inert|Missing(?! \w))\b|forewarn[_\d]"
+)
+_OF_THIS_MACHINE = re.compile(r"does not exist|not installed")
+_PASS_THROUGH = ("call_for_user", "__torch_function__", "__torch_dispatch__")
+_GUESSED_TESTS = ("branch", "flag", "fault")
+
+
+class Finished(BaseException):
+    """Leaves a backend once all that remains is to write the weights."""
+
+
+def finish(*_: Any, **__: Any) -> NoReturn:
+    raise Finished
+
+
+def call_for_user(
+    stack: list[Frame], function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Make a call that the user has written at `stack`, and mark its exception with that place."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        vars(error).setdefault(_STACK, stack)
+        raise
+
+
+def of_call(error: BaseException, stack: list[Frame] | None = None) -> Answer:
+    """Return an error on the user's call, unless a check's own code or guesses may have caused the exception."""
+    stack = vars(error).get(_STACK) or stack
+    text = summary(error)
+    if not stack or is_ours(error) or _OF_A_STAND_IN.search(text) or _OF_THIS_MACHINE.search(text):
+        return unanswered(error)
+    if doubt := faults.excuse(error) or _doubt_at(stack):
+        return Answer(doubt=doubt)
+    if any(_is_caught_at(each.span, error) for each in stack):
+        return Answer(doubt=Doubt("caught", text, stack[0].span))
+    return Answer(refusals=[Refusal(None, stack, text, kind="capture", details={"cause": "call"})])
+
+
+def unanswered(error: BaseException) -> Answer:
+    return Answer(doubt=doubt_about(error))
+
+
+def doubt_about(error: BaseException) -> Doubt:
+    """Return the note for an exception that is no verdict."""
+    if _OF_A_STAND_IN.search(summary(error)):
+        return Doubt("stand-in", "")
+    if is_ours(error):
+        return Doubt("unfollowed", f"this model, since Forewarn itself failed with {summary(error)}")
+    return Doubt("backend", summary(error))
+
+
+def is_ours(error: BaseException) -> bool:
+    """Return whether the probe's own code raised it, and did not just pass a call on to native code."""
+    return any(
+        _module_of(frame).startswith("forewarn_probe.") and frame.f_code.co_name not in _PASS_THROUGH
+        for link in _chain(error)
+        for frame in frames_of(link)[-1:]
+    )
+
+
+def summary(error: BaseException) -> str:
+    text = message(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def message(error: BaseException) -> str:
+    """Return the first line of its message, with the following ones where that ends in a colon."""
+    text = _UNTYPED_RESULT.sub("Tracer cannot infer the type of a value: ", _DUMP.sub("", str(error)))
+    lines = [line.strip() for line in _PREAMBLE.sub("", text).splitlines() if line.strip()][:_MOST_LINES]
+    end = next((at for at, line in enumerate(lines) if not line.endswith(":")), len(lines))
+    return " ".join(lines[: end + 1]).rstrip(":")[:1000]
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that it was raised from."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_caught_at(span: Span, error: BaseException) -> bool:
+    """Return whether a `try` around this place has a handler for the error, and does not raise it again."""
+    kinds = {each.__name__ for each in type(error).__mro__}
+    return any(
+        (handler.type is None or not kinds.isdisjoint(map(syntax.last_name, ast.walk(handler.type))))
+        and not isinstance(handler.body[-1], ast.Raise)
+        for each in syntax.around(span.path, span.line)
+        if isinstance(each, ast.Try) and span.line <= (each.body[-1].end_lineno or 0)
+        for handler in each.handlers
+    )
+
+
+def _doubt_at(stack: list[Frame]) -> Doubt | None:
+    """Return a guess that the call's arguments, or the way to it, depend on. No backend asks about trained values."""
+    if not trace.current:
+        return None
+    search = trace.Search([each.span for each in stack], through_calls=True).of_value().of_way(_GUESSED_TESTS)
+    return next((each for each in search.found if each.kind not in (*trace.ABOUT_VALUES, "default")), None)
