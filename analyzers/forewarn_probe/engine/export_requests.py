@@ -10,11 +10,32 @@ from torch import nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.model_states import ModelState
-from forewarn_probe.protocol import Frame
+from forewarn_probe.flow import trace
+from forewarn_probe.protocol import Doubt, Frame
 from forewarn_probe.runtime import context
 from forewarn_probe.runtime.places import Place, user_frames
 
 Options = dict[str, Any]
+_GUESSED_TESTS = ("branch", "flag", "fault")
+
+
+class Site(NamedTuple):
+    """Where the user's code makes a call."""
+
+    stack: list[Frame]
+    doubt: Doubt | None = None
+    """A guess on which its arguments, or the way to it, depend."""
+
+    @classmethod
+    def here(cls) -> Site:
+        stack = [Place.of(frame).frame() for frame in user_frames()]
+        if not (stack and trace.current):
+            return cls(stack)
+        search = trace.Search([each.span for each in stack], through_calls=True).of_value().of_way(_GUESSED_TESTS)
+        # No backend refuses a call for the values of its weights, and a flag's default is a real value.
+        return cls(
+            stack, next((each for each in search.found if each.kind not in (*trace.ABOUT_VALUES, "default")), None)
+        )
 
 
 @dataclass
@@ -29,13 +50,15 @@ class ExportRequest:
     """The `Example` that the call itself made, if it has inputs."""
     state: ModelState | None = None
     """That of the example's model, when the call was made."""
+    site: Site | None = None
+    """Where the call has inputs."""
 
 
 class Unmade(NamedTuple):
     """An export or conversion call that gives no model to ask about."""
 
     target: str
-    stack: list[Frame]
+    site: Site
     error: Exception | None = None
     """What torch raises at the call's arguments. None where they depend on an earlier export's result."""
 
@@ -68,9 +91,9 @@ def _are_one(first: Any, second: Any) -> bool:
     return getattr(first, "__dict__", first) is getattr(second, "__dict__", second)
 
 
-def is_own_example(example: Any, call: Frame | None) -> bool:
-    """Return whether the project's call at this place has made the example itself."""
-    return call is not None and any(each.example is example and each.call == call for each in made)
+def site_of(example: Any, call: Frame | None) -> Site | None:
+    """Return the site of the project's call at this place, if that call has made the example itself."""
+    return next((each.site for each in made if each.example is example and each.call == call), None)
 
 
 def key_of(subject: Any) -> str | None:

@@ -14,12 +14,13 @@ import torch
 from torch import nn
 
 from forewarn_probe.engine import calls, export_requests, stages
+from forewarn_probe.engine.export_requests import Site, Unmade
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.model_states import ModelState
 from forewarn_probe.protocol import TARGETS, Doubt, Frame
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import Place, raised_in, user_frames
+from forewarn_probe.runtime.places import raised_in
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.stand_ins.weights import prefixes
 from forewarn_probe.torch_compat import dimensions, internals
@@ -73,8 +74,10 @@ class Converted(SimpleNamespace):
 def call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "", options: Any = None) -> Exported:
     model = model._model if isinstance(model, Exported) else model
     if target and isinstance(model, Missing) and doubt_of(model).kind == "export":
-        _note_unmade(target)
+        export_requests.unmade.append(Unmade(target, Site.here()))
     request = export_requests.note(model, target, options or {}) if target else None
+    if request:
+        request.site = Site.here()
     args = args if isinstance(args, tuple) else () if args is None else (args,)
     _run(model, args, kwargs or {}, request)
     return Exported(model, request)
@@ -106,12 +109,7 @@ def note_left_out(function: Any, call: Frame) -> None:
     """Note a call that was not made for want of an export's result, if it is an export or a conversion."""
     target = next((target for each, target in _converters.items() if each is function), None)
     if target or names_a_target(function):
-        export_requests.unmade.append(export_requests.Unmade(target or _target_of(function, {}), [call]))
-
-
-def _note_unmade(target: str, error: Exception | None = None) -> None:
-    stack = [Place.of(frame).frame() for frame in user_frames()]
-    export_requests.unmade.append(export_requests.Unmade(target, stack, error))
+        export_requests.unmade.append(Unmade(target or _target_of(function, {}), Site([call])))
 
 
 def _run(
@@ -212,7 +210,8 @@ def _checking_arguments(name: str, stand_in: Callable[..., Any]) -> Callable[...
             if calls.state.program.may_catch(error):
                 raise
             if not raised_in(error):
-                _note_unmade(_target_of(stand_in, kwargs), error.with_traceback(None))
+                target = _target_of(stand_in, kwargs)
+                export_requests.unmade.append(Unmade(target, Site.here(), error.with_traceback(None)))
         return stand_in(*args, **kwargs)
 
     return checked

@@ -41,9 +41,9 @@ _ONNX = torch.onnx.OperatorExportTypes.ONNX
 
 def ask(example: Example, options: Options) -> Answer:
     answer, are_options_odd = _convert(example, options)
-    is_own = options.route == "onnx-legacy" and export_requests.is_own_example(example, options.call)
-    if is_own and not answer.refusals and (answer.doubt or are_options_odd) and (error := _replay(example, options)):
-        confirmed = failures.of_call(error, [options.call] if options.call else None)
+    site = export_requests.site_of(example, options.call) if options.route == "onnx-legacy" else None
+    if site and not answer.refusals and (answer.doubt or are_options_odd) and (error := _replay(example, options)):
+        confirmed = failures.of_call(error, site)
         return replace(confirmed, opset=answer.opset) if confirmed.refusals or not answer.doubt else answer
     return answer
 

@@ -59,7 +59,7 @@ def ask_all(plan: Plan) -> None:
             channel.emit(Verdict(*pair, True, doubt=doubt))
     for unmade in export_requests.unmade:
         is_wanted = plan.targets is None or unmade.target in plan.targets
-        if is_wanted and any(each.span.path == plan.path for each in unmade.stack):
+        if is_wanted and any(each.span.path == plan.path for each in unmade.site.stack):
             _report_unmade(unmade, plan)
 
 
@@ -85,9 +85,9 @@ def _summary(tree: object) -> object:
 
 
 def _report_unmade(unmade: export_requests.Unmade, plan: Plan) -> None:
-    span = unmade.stack[0].span
+    span = unmade.site.stack[0].span
     if unmade.error:
-        answer = failures.of_call(unmade.error, unmade.stack)
+        answer = failures.of_call(unmade.error, unmade.site)
     elif any(_ends_alike(span, place) for request in export_requests.made for place in _places_of(request)):
         return  # The call was made, and the rest of its statement was not.
     else:
@@ -98,7 +98,7 @@ def _report_unmade(unmade: export_requests.Unmade, plan: Plan) -> None:
 
 def _places_of(request: ExportRequest) -> list[Span]:
     """Return the places of the calls that the request has followed."""
-    frames = [each.stack[0] for each in request.options.get("calls", ()) if each.stack]
+    frames = [frame for each in request.options.get("calls", ()) for frame in each.site.stack[:1]]
     return [each.span for each in (*frames, request.call if request.example else None) if each]
 
 

@@ -119,11 +119,11 @@ def _explain(error: BaseException, sizes: capture_sizes.SizeWatch, example: Exam
 
 def _confirmed(error: BaseException, example: Example, options: Options, export: Export) -> Answer:
     """Blame the project's own call if it fails in the same way without our marks and watches."""
-    if options.call and export_requests.is_own_example(example, options.call):
+    if site := export_requests.site_of(example, options.call):
         try:
             with outside_engine(), as_deployed(example.model, options):
                 export(calls.copied(example.args), calls.copied(example.kwargs))
         except Exception as again:
             if type(again) is type(error):
-                return failures.of_call(again, [options.call])
+                return failures.of_call(again, site)
     return failures.unanswered(error)

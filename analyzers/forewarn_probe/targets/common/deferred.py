@@ -16,16 +16,17 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.diagnosis import faults
+from forewarn_probe.engine.export_requests import Site
 from forewarn_probe.engine.missing import Missing, doubt_of
-from forewarn_probe.protocol import Doubt, DoubtKind, Frame
+from forewarn_probe.protocol import Doubt, DoubtKind
 from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import Place, user_frames
 from forewarn_probe.stand_ins import packages
 from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.common.capture_run import outside_engine
 
 _PLAIN = (str, int, float, type(None))
 _UNKNOWN = object()
+_NOWHERE = Site([])
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,15 @@ class Call:
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    stack: list[Frame]
+    site: Site = _NOWHERE
 
     @classmethod
     def here(cls, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return cls(name, args, kwargs, [Place.of(frame).frame() for frame in user_frames()])
+        return cls(name, args, kwargs, Site.here())
 
     def make(self, function: Callable[..., Any], *first: Any) -> Any:
         """Call the real function, with `first` before the recorded arguments. Its error belongs to this call."""
-        return failures.call_for_user(self.stack, function, (*first, *resolve(self.args)), resolve(self.kwargs))
+        return failures.call_for_user(self.site, function, (*first, *resolve(self.args)), resolve(self.kwargs))
 
 
 class Deferred:

@@ -9,13 +9,13 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from forewarn_probe.diagnosis import faults
-from forewarn_probe.flow import trace
-from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
+from forewarn_probe.engine.export_requests import Site
+from forewarn_probe.protocol import Doubt, Refusal, Span
 from forewarn_probe.runtime import syntax
 from forewarn_probe.runtime.places import frames_of
 from forewarn_probe.targets import Answer
 
-_STACK = "_forewarn_call"
+_SITE = "_forewarn_call"
 _MOST_LINES = 4
 # Lines that say only where native code has stopped, or what kind of failure follows.
 _PREAMBLE = re.compile(r"^(Check '.*' failed at \S+|Exception from \S+|FrontEnd API failed with \w+):$", re.MULTILINE)
@@ -27,7 +27,6 @@ _OF_A_STAND_IN = re.compile(
 )
 _OF_THIS_MACHINE = re.compile(r"does not exist|not installed")
 _PASS_THROUGH = ("call_for_user", "__torch_function__", "__torch_dispatch__")
-_GUESSED_TESTS = ("branch", "flag", "fault")
 
 
 class Finished(BaseException):
@@ -38,28 +37,25 @@ def finish(*_: Any, **__: Any) -> NoReturn:
     raise Finished
 
 
-def call_for_user(
-    stack: list[Frame], function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """Make a call that the user has written at `stack`, and mark its exception with that place."""
+def call_for_user(site: Site, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a call that the user has written, and mark its exception with the call's site."""
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        vars(error).setdefault(_STACK, stack)
+        vars(error).setdefault(_SITE, site)
         raise
 
 
-def of_call(error: BaseException, stack: list[Frame] | None = None) -> Answer:
+def of_call(error: BaseException, site: Site | None = None) -> Answer:
     """Return an error on the user's call, unless a check's own code or guesses may have caused the exception."""
-    stack = vars(error).get(_STACK) or stack
-    text = summary(error)
-    if not stack or is_ours(error) or _OF_A_STAND_IN.search(text) or _OF_THIS_MACHINE.search(text):
+    site, text = vars(error).get(_SITE, site), summary(error)
+    if not (site and site.stack) or is_ours(error) or _OF_A_STAND_IN.search(text) or _OF_THIS_MACHINE.search(text):
         return unanswered(error)
-    if doubt := faults.excuse(error) or _doubt_at(stack):
+    if doubt := faults.excuse(error) or site.doubt:
         return Answer(doubt=doubt)
-    if any(_is_caught_at(each.span, error) for each in stack):
-        return Answer(doubt=Doubt("caught", text, stack[0].span))
-    return Answer(refusals=[Refusal(None, stack, text, kind="capture", details={"cause": "call"})])
+    if any(_is_caught_at(each.span, error) for each in site.stack):
+        return Answer(doubt=Doubt("caught", text, site.stack[0].span))
+    return Answer(refusals=[Refusal(None, site.stack, text, kind="capture", details={"cause": "call"})])
 
 
 def unanswered(error: BaseException) -> Answer:
@@ -120,11 +116,3 @@ def _is_caught_at(span: Span, error: BaseException) -> bool:
         if isinstance(each, ast.Try) and span.line <= (each.body[-1].end_lineno or 0)
         for handler in each.handlers
     )
-
-
-def _doubt_at(stack: list[Frame]) -> Doubt | None:
-    """Return a guess that the call's arguments, or the way to it, depend on. No backend asks about trained values."""
-    if not trace.current:
-        return None
-    search = trace.Search([each.span for each in stack], through_calls=True).of_value().of_way(_GUESSED_TESTS)
-    return next((each for each in search.found if each.kind not in (*trace.ABOUT_VALUES, "default")), None)

@@ -74,10 +74,10 @@ def replay(captured: Captured, options: Options) -> None:
 
 def _usual_call(captured: Captured) -> Call:
     if captured.is_trace:
-        return Call("convert", (), {"inputs": [_input_type(each) for each in tree_leaves(captured.inputs)]}, [])
+        return Call("convert", (), {"inputs": [_input_type(each) for each in tree_leaves(captured.inputs)]})
     captured.model = captured.model.run_decompositions({})
     has_states = captured.model.graph_signature.buffers_to_mutate
-    return Call("convert", (), {"minimum_deployment_target": ct.target.iOS18} if has_states else {}, [])
+    return Call("convert", (), {"minimum_deployment_target": ct.target.iOS18} if has_states else {})
 
 
 def _make(calls: list[Call], model: Any) -> None:

@@ -45,7 +45,7 @@ _CONFIG_AT = {"to_edge": 1, "to_edge_transform_and_lower": 3}
 
 
 def convert(captured: Captured, options: Options) -> Answer:
-    usual = Call("to_edge_transform_and_lower", (None, [XnnpackPartitioner()], None, None), {}, [])
+    usual = Call("to_edge_transform_and_lower", (None, [XnnpackPartitioner()], None, None), {})
     calls = options.given.get("calls") or [usual]
     run = _Lowering(deferred.resolve(calls[0].args[_CONFIG_AT[calls[0].name]]) or exir.EdgeCompileConfig())
     try:
@@ -121,7 +121,7 @@ class _Lowering:
             for _ in range(1 + captured.dropped.pop(converters.call_of(node), 0))
         ]
         self.coverage = pieces.coverage(abridging.unfolded(taken))
-        last = next((each for each in calls if each.name == "to_executorch"), Call("to_executorch", (None,), {}, []))
+        last = next((each for each in calls if each.name == "to_executorch"), Call("to_executorch", (None,), {}))
         config = deferred.resolve(last.args[0]) or exir.ExecutorchBackendConfig()
         config = replace(config, to_out_var_pass=passes.ToOutVarPass(ignore_to_out_var_failure=True))
         replace(last, args=(config, *last.args[1:])).make(edge.to_executorch)

@@ -80,7 +80,7 @@ def replay(captured: Captured, options: Options) -> None:
 
 def _call_for(captured: Captured, options: Options) -> deferred.Call:
     """Return the project's call as it applies to our capture, which has been made already and needs no extensions."""
-    call: deferred.Call = next(iter(options.given.get("calls", ())), deferred.Call("convert_model", (None,), {}, []))
+    call: deferred.Call = next(iter(options.given.get("calls", ())), deferred.Call("convert_model", (None,), {}))
     inputs = call.args[0] if captured.is_as_written else _unnamed(call.args[0], captured)
     example = captured.inputs if captured.is_trace and options.given.get("has_example", True) else None
     kwargs = {name: each for name, each in call.kwargs.items() if name not in ("dynamo", "extension")}
