@@ -5,6 +5,7 @@ import torch
 
 from expectations import PRELUDE
 from forewarn_probe.engine.export_requests import Site
+from forewarn_probe.engine.model_states import ModelState
 from forewarn_probe.protocol import Frame, Span
 from forewarn_probe.targets.common import failures
 
@@ -110,7 +111,7 @@ def test_the_tracers_message_has_its_reason_and_no_made_up_values():
 
 def test_an_exception_from_the_probe_is_never_the_users():
     with pytest.raises(AttributeError) as raised:
-        failures.call_for_user(Site([Frame(Span("model.py", 1), "<module>")]), failures.is_ours, (), {"error": 1})
+        failures.call_for_user(Site([Frame(Span("model.py", 1), "<module>")]), ModelState, (None,), {})
     answer = failures.of_call(raised.value)
     assert not answer.refusals
-    assert "Forewarn itself failed" in answer.doubt.subject
+    assert answer.doubt.kind == "internal"

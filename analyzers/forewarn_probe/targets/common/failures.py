@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
 
-from forewarn_probe.diagnosis import faults
+from forewarn_probe.diagnosis import faults, internal
 from forewarn_probe.engine.export_requests import Site
 from forewarn_probe.protocol import Doubt, Refusal, Span
 from forewarn_probe.runtime import syntax
@@ -49,8 +49,10 @@ def call_for_user(site: Site, function: Callable[..., Any], args: tuple[Any, ...
 def of_call(error: BaseException, site: Site | None = None) -> Answer:
     """Return an error on the user's call, unless a check's own code or guesses may have caused the exception."""
     site, text = vars(error).get(_SITE, site), summary(error)
-    if not (site and site.stack) or is_ours(error) or _OF_A_STAND_IN.search(text) or _OF_THIS_MACHINE.search(text):
+    if not (site and site.stack) or _ends_in_the_probe(error) or _OF_A_STAND_IN.search(text):
         return unanswered(error)
+    if _OF_THIS_MACHINE.search(text):
+        return Answer(doubt=Doubt("backend", text))
     if doubt := faults.excuse(error) or site.doubt:
         return Answer(doubt=doubt)
     if any(_is_caught_at(each.span, error) for each in site.stack):
@@ -66,13 +68,15 @@ def doubt_about(error: BaseException) -> Doubt:
     """Return the note for an exception that is no verdict."""
     if _OF_A_STAND_IN.search(summary(error)):
         return Doubt("stand-in", "")
-    if is_ours(error):
-        return Doubt("unfollowed", f"this model, since Forewarn itself failed with {summary(error)}")
-    return Doubt("backend", summary(error))
+    return Doubt("internal" if is_ours(error) else "backend", summary(error))
 
 
 def is_ours(error: BaseException) -> bool:
-    """Return whether the probe's own code raised it, and did not just pass a call on to native code."""
+    """Return whether it is the probe's own. The engine also calls torch's ops, which raise the two types left out."""
+    return internal.is_ours(error) or (_ends_in_the_probe(error) and type(error) not in (RuntimeError, IndexError))
+
+
+def _ends_in_the_probe(error: BaseException) -> bool:
     return any(
         _module_of(frame).startswith("forewarn_probe.") and frame.f_code.co_name not in _PASS_THROUGH
         for link in _chain(error)

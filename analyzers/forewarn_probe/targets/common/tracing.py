@@ -229,8 +229,7 @@ def unanswered(error: BaseException, example: Example) -> Answer:
         return Answer(doubt=doubt)
     if guessed := doubts.current():
         return Answer(doubt=guessed[0])
-    # Torch's own ops are called from the engine too, and raise these two.
-    if failures.is_ours(error) and type(error) not in (RuntimeError, IndexError):
+    if failures.is_ours(error):
         return failures.unanswered(error)
     stack = [place.frame() for _, place in raised_in(error)] or entry_of(example.model)
     return Answer(failure=Fault(example.key, type(error).__name__, failures.message(error), stack))
