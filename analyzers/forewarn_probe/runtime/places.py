@@ -92,7 +92,7 @@ def lines_of(path: str) -> list[str]:
     return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", sources[path])]
 
 
-def span_of(path: str, node: ast.stmt | ast.expr) -> Span:
+def span_of(path: str, node: ast.stmt | ast.expr | ast.arg) -> Span:
     return Span(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import bisect
 import inspect
+import linecache
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -32,8 +33,13 @@ def tree_of(path: str) -> ast.Module:
 
 @context.cache
 def plain_tree(path: str) -> ast.Module:
-    """The same tree, for less."""
-    return ast.parse(sources[path])
+    """The same tree, for less. A library's file is read too, since TorchScript reports errors there."""
+    if path in sources:
+        return ast.parse(sources[path])
+    try:
+        return ast.parse("".join(linecache.getlines(path)))
+    except SyntaxError:
+        return ast.Module([], [])
 
 
 def _link(tree: ast.AST) -> None:
@@ -58,6 +64,11 @@ def ancestors(node: ast.AST) -> Iterator[Any]:
     """Innermost first."""
     while (node := parent_of(node)) is not None:
         yield node
+
+
+def outwards(node: ast.AST | None) -> list[ast.AST]:
+    """Return the node, and then all that lie around it."""
+    return [node, *ancestors(node)] if node else []
 
 
 def function_around(node: ast.AST) -> Any:
@@ -102,7 +113,7 @@ def statement_at(at: At) -> Any:
 
 
 def node_at(span: Span) -> ast.AST | None:
-    """The smallest expression or statement that holds the span."""
+    """The smallest expression, parameter or statement that holds the span."""
     found: Any = around(span.path, span.line)
     if span.column is None or span.end_line is None or span.end_column is None:
         return found[-1] if found else None
@@ -112,7 +123,8 @@ def node_at(span: Span) -> ast.AST | None:
         return bool((node.lineno, node.col_offset) <= start and end <= (node.end_lineno, node.end_col_offset))
 
     statement = next(filter(holds, reversed(found)), found[-1] if found else None)
-    inner = [each for each in ast.walk(statement) if isinstance(each, ast.expr) and holds(each)] if statement else []
+    parts = ast.walk(statement) if statement else ()
+    inner = [each for each in parts if isinstance(each, (ast.expr, ast.arg)) and holds(each)]
     return inner[-1] if inner else statement
 
 
@@ -165,6 +177,22 @@ def dotted(node: ast.AST) -> list[str]:
 
 def last_name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def names_in(node: ast.AST) -> set[str]:
+    """Return the names of all its variables and attributes."""
+    return set(map(last_name, ast.walk(node))) - {""}
+
+
+def header_of(node: ast.AST) -> ast.AST:
+    """Return a compound statement without its blocks."""
+    if isinstance(node, (ast.If, ast.While)):
+        return node.test
+    if isinstance(node, ast.For):
+        return ast.Tuple([node.target, node.iter], ast.Load())
+    if isinstance(node, ast.With):
+        return ast.Tuple([item.context_expr for item in node.items], ast.Load())
+    return node.args if isinstance(node, ast.FunctionDef) else node
 
 
 def arguments_of(call: ast.Call) -> list[ast.expr]:

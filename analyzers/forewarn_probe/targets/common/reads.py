@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from forewarn_probe.engine import axes, export_requests
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import Frame, Refusal, Span
-from forewarn_probe.runtime import doubts
-from forewarn_probe.runtime.places import Place, is_user_file, receiver, user_frames
-from forewarn_probe.targets.common import syntax, tracing
+from forewarn_probe.runtime import doubts, syntax
+from forewarn_probe.runtime.places import Place, is_user_file, receiver, span_of, user_frames
+from forewarn_probe.targets.common import tracing
 
 _READS = {
     **dict.fromkeys(["__bool__", "is_nonzero", "__contains__", "equal", "allclose"], "branch"),
@@ -90,7 +90,7 @@ class Reads:
         if caller is None:
             return
         span = Place.of(caller).span()
-        around = list(syntax.outwards(span.path, syntax.node_at(span)))
+        around = syntax.outwards(syntax.node_at(span))
         what = _kind(name, around, "__iter__" in between) if around else None
         frames = list(user_frames())
         if what is None or is_scripted(frames) or any(map(_only_checks, frames)):
@@ -126,7 +126,7 @@ def _kind(name: str, around: list[ast.AST], iterated: bool) -> str | None:
     node = around[0]
     # Before Python 3.11 only the statement is known.
     near = list(ast.walk(syntax.header_of(node))) if isinstance(node, ast.stmt) else [node]
-    callees = {syntax.name_of(each.func) for each in near if isinstance(each, ast.Call)}
+    callees = {syntax.last_name(each.func) for each in near if isinstance(each, ast.Call)}
     if name == "__index__" and callees:
         # Torch's argument parser tries this on a size, and then traces the size all the same.
         return "loop" if "range" in callees else None
@@ -141,14 +141,14 @@ def _kind(name: str, around: list[ast.AST], iterated: bool) -> str | None:
 def _narrowed(span: Span, node: ast.AST, what: str) -> Span:
     """Python places the test of a branch, and the start of a loop, on the whole statement."""
     if isinstance(node, (ast.If, ast.While, ast.IfExp)) and what == "branch":
-        return syntax.span_of(span.path, node.test)
-    return syntax.span_of(span.path, node.iter) if isinstance(node, ast.For) else span
+        return span_of(span.path, node.test)
+    return span_of(span.path, node.iter) if isinstance(node, ast.For) else span
 
 
 def _only_checks(frame: FrameType) -> bool:
     """Whether the frame stands in an assertion, a guard or a message, none of which bears on the result."""
     span = Place.of(frame).span()
-    around = syntax.outwards(span.path, syntax.node_at(span))
+    around = syntax.outwards(syntax.node_at(span))
     statement = next((each for each in around if isinstance(each, ast.stmt)), None)
     return statement is not None and _is_inert(statement)
 
@@ -159,7 +159,7 @@ def _is_inert(statement: ast.stmt) -> bool:
         raises = any(block and isinstance(block[-1], ast.Raise) for block in blocks)
         return raises or all(_is_inert(each) for block in blocks for each in block)
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        return syntax.name_of(statement.value.func) in _TELLING
+        return syntax.last_name(statement.value.func) in _TELLING
     return isinstance(statement, (ast.Assert, ast.Raise, ast.Pass))
 
 
@@ -170,8 +170,8 @@ def is_scripted(frames: list[FrameType]) -> bool:
     modules = {id(part) for subject in subjects if isinstance(subject, nn.Module) for part in subject.modules()}
     for frame in frames:
         path = frame.f_code.co_filename
-        around = syntax.outwards(path, syntax.node_at(Span(path, frame.f_lineno)))
-        marks = {syntax.name_of(mark) for each in around for mark in getattr(each, "decorator_list", ())}
+        around = syntax.outwards(syntax.node_at(Span(path, frame.f_lineno)))
+        marks = {syntax.last_name(mark) for each in around for mark in getattr(each, "decorator_list", ())}
         if marks & _SCRIPTING or frame.f_code in codes or id(receiver(frame)) in modules:
             return True
     return False

@@ -19,10 +19,9 @@ from forewarn_probe.engine import export_requests, layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.runtime import channel, doubts, syntax
 from forewarn_probe.runtime.places import is_user_file
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import syntax
 from forewarn_probe.targets.jit_script import running
 from forewarn_probe.targets.jit_script.compiler import Compiler
 from forewarn_probe.targets.jit_script.errors import CompilerError, read
@@ -52,7 +51,7 @@ def _partly_scripted(cls: type) -> Span | None:
     """A `ScriptModule` is loaded as a plain module. The real one leaves a `forward` with no decorator to Python."""
     path, _, line = layers.user_classes.get(cls, ":0").rpartition(":")
     node = syntax.node_at(Span(path, int(line)))
-    if isinstance(node, ast.ClassDef) and "ScriptModule" in map(syntax.name_of, node.bases):
+    if isinstance(node, ast.ClassDef) and "ScriptModule" in map(syntax.last_name, node.bases):
         plain = (each for each in node.body if isinstance(each, ast.FunctionDef) and not each.decorator_list)
         return next((Span(path, each.lineno) for each in plain if each.name == "forward"), None)
     return None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
 
 from forewarn_probe.protocol import Frame, Span
-from forewarn_probe.runtime.places import frames_of
-from forewarn_probe.targets.common import syntax
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.places import frames_of, span_of
 
 _PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:(?! *File ").*\n)*?.*<--- HERE)?', re.MULTILINE)
 _UNDERLINE = re.compile(r"^([ \t]*)(~*)( <--- HERE)?$")
@@ -60,13 +61,13 @@ def _frame(path: str, line: int, excerpt: str) -> Frame:
     node = nodes[0] if isinstance(nodes[0], ast.expr) else nodes[1]
     if node is None:
         return Frame(Span(path, line), "<unknown>")
-    around = list(syntax.outwards(path, node))
+    around = syntax.outwards(node)
     if isinstance(node, ast.FunctionDef):
         # The star of `*args` belongs to no node.
         starred = (each for each in (node.args.vararg, node.args.kwarg) if each and each.lineno == line)
         node = next((each for each in starred if 0 < each.col_offset - start <= 2), node)
     for outer in around[1:]:
-        continues = isinstance(outer, ast.Attribute) and isinstance(node, ast.Attribute) and _is_callee(path, outer)
+        continues = isinstance(outer, ast.Attribute) and isinstance(node, ast.Attribute) and _is_callee(outer)
         if not ((isinstance(outer, ast.Call) and outer.func is node) or (continues and not _is_own(node))):
             break
         node = outer
@@ -76,17 +77,17 @@ def _frame(path: str, line: int, excerpt: str) -> Frame:
     return Frame(_shown(path, node), function)
 
 
-def _is_callee(path: str, node: ast.AST) -> bool:
-    return any(isinstance(each, ast.Call) and each.func is node for each in syntax.outwards(path, node))
+def _is_callee(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Call) and each.func is node for each in syntax.outwards(node))
 
 
 def _is_own(node: ast.AST) -> bool:
     return "self" in syntax.names_in(node)
 
 
-def _shown(path: str, node: ast.AST) -> Span:
+def _shown(path: str, node: Any) -> Span:
     """Of a compound statement, only the keyword."""
-    span = syntax.span_of(path, node)
+    span = span_of(path, node)
     if isinstance(node, ast.stmt) and hasattr(node, "body"):
         keyword = type(node).__name__.replace("FunctionDef", "def").replace("ClassDef", "class")
         return Span(path, node.lineno, node.col_offset, node.lineno, node.col_offset + len(keyword))
@@ -94,7 +95,7 @@ def _shown(path: str, node: ast.AST) -> Span:
 
 
 def at_parameter(frame: Frame, name: str) -> Frame:
-    around = syntax.outwards(frame.span.path, syntax.node_at(frame.span))
+    around = syntax.outwards(syntax.node_at(frame.span))
     functions = (each for each in around if isinstance(each, ast.FunctionDef))
     named = (each for function in functions for each in function.args.args if each.arg == name)
-    return next((Frame(syntax.span_of(frame.span.path, each), frame.function) for each in named), frame)
+    return next((Frame(span_of(frame.span.path, each), frame.function) for each in named), frame)

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field
 
 from forewarn_probe.protocol import Span
-from forewarn_probe.runtime.places import is_user_file
-from forewarn_probe.targets.common import syntax
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.places import is_user_file, span_of
 from forewarn_probe.targets.jit_script.errors import CompilerError
 
 
@@ -32,7 +32,7 @@ class Omissions:
         """Change the compiler's own copy of a function, whose lines count from `first_line` and which is dedented."""
         line = first_line + tree.lineno - 1
         if (path, line) not in self._functions:
-            around = syntax.outwards(path, syntax.node_at(Span(path, line)))
+            around = syntax.outwards(syntax.node_at(Span(path, line)))
             if node := next((each for each in around if isinstance(each, ast.FunctionDef)), None):
                 self._functions[path, line] = _Function(path, node)
             return
@@ -96,17 +96,16 @@ class Omissions:
             (function, parameter)
             for function in self._functions.values()
             if function.node.name == callee[1] and is_user_file(function.path)
-            if not owner
-            or any(getattr(n, "name", "") == owner[1] for n in syntax.outwards(function.path, function.node))
+            if not owner or any(getattr(n, "name", "") == owner[1] for n in syntax.outwards(function.node))
             for parameter in (*function.node.args.args, *function.node.args.kwonlyargs)
             if parameter.arg == inferred[1] and not parameter.annotation
         ]
         if len(found) != 1:
             return None
-        return {"span": syntax.span_of(found[0][0].path, found[0][1]), "type": given[1]}
+        return {"span": span_of(found[0][0].path, found[0][1]), "type": given[1]}
 
     def _locate(self, span: Span) -> tuple[_Function | None, ast.stmt | None, list[ast.AST]]:
-        around = list(syntax.outwards(span.path, syntax.node_at(span)))
+        around = syntax.outwards(syntax.node_at(span))
         known = (self._functions.get((span.path, each.lineno)) for each in around if isinstance(each, ast.FunctionDef))
         return next(filter(None, known), None), next((n for n in around if isinstance(n, ast.stmt)), None), around
 
@@ -130,7 +129,7 @@ def _calls(node: ast.AST, function: ast.FunctionDef, changed: set[str]) -> bool:
     own = {"self", *_bound(function)}
     callees = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
     return bool(changed & {"forward", "__init__"}) and any(
-        "__init__" in changed or syntax.name_of(callee) in own or "self" in syntax.names_in(callee)
+        "__init__" in changed or syntax.last_name(callee) in own or "self" in syntax.names_in(callee)
         for callee in callees
     )
 

@@ -9,8 +9,10 @@ from torch import nn
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
+from forewarn_probe.runtime import syntax
+from forewarn_probe.runtime.places import span_of
 from forewarn_probe.targets import Answer, Options
-from forewarn_probe.targets.common import eager, failures, pieces, syntax
+from forewarn_probe.targets.common import eager, failures, pieces
 from forewarn_probe.targets.xla import syncs, table
 from forewarn_probe.targets.xla.fallbacks import Fallback, judge
 from forewarn_probe.targets.xla.watch import Call, Watch
@@ -64,5 +66,5 @@ def _at_test(frame: Frame) -> Frame:
     """Python places the test of a branch on the whole statement."""
     node = syntax.node_at(frame.span)
     if isinstance(node, (ast.If, ast.While, ast.IfExp, ast.Assert)):
-        return Frame(syntax.span_of(frame.span.path, node.test), frame.function)
+        return Frame(span_of(frame.span.path, node.test), frame.function)
     return frame
