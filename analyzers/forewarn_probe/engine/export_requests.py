@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from forewarn_probe.engine import layers
@@ -16,6 +18,15 @@ from forewarn_probe.runtime import context
 from forewarn_probe.runtime.places import Place, user_frames
 
 Options = dict[str, Any]
+EXPORTERS = {
+    "torch.onnx.export": None,
+    "torch.jit.trace": "jit-trace",
+    "torch.export.export": "export",
+    "torch_tensorrt.compile": "tensorrt",
+}
+"""The target of each function that takes a model and its inputs. That of the ONNX exporter depends on its options."""
+converters: dict[str, str] = {}
+"""The target of each function that takes a capture."""
 _GUESSED_TESTS = ("branch", "flag", "fault")
 
 
@@ -89,6 +100,35 @@ def note(subject: Any, target: str, options: Options) -> ExportRequest:
 def _are_one(first: Any, second: Any) -> bool:
     """A compiled model shares its attributes with the model inside."""
     return getattr(first, "__dict__", first) is getattr(second, "__dict__", second)
+
+
+def names_a_target(function: Any) -> bool:
+    return _name_of(function) in EXPORTERS
+
+
+def request_only(function: Any, model: Any, options: Options, call: Frame) -> None:
+    """Note the target of a call that could not be made, so that another example of its model is asked about."""
+    if all(request.subject is not model or request.example is None for request in made):
+        made.append(ExportRequest(model, target_of(_name_of(function), options), options, call))
+
+
+def note_left_out(function: Any, call: Frame) -> None:
+    """Note a call that was not made for want of an export's result, if it is an export or a conversion."""
+    if (name := _name_of(function)) in EXPORTERS or name in converters:
+        unmade.append(Unmade(target_of(name, {}), Site([call])))
+
+
+def target_of(name: str, options: Options) -> str:
+    return converters.get(name) or EXPORTERS[name] or onnx_target(options)
+
+
+def onnx_target(options: Options) -> str:
+    return "onnx" if options.get("dynamo", torch.__version__ >= "2.9") else "onnx-legacy"
+
+
+def _name_of(function: Any) -> str:
+    """Return the dotted name of the library's function that a stand-in replaces."""
+    return str(vars(function).get("stands_for", "")) if isinstance(function, FunctionType) else ""
 
 
 def site_of(example: Any, call: Frame | None) -> Site | None:

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import faults, recovery
 from forewarn_probe.diagnosis.faults import FAULT
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls, export_requests, layers
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import ATTRIBUTE, index_of, variable
@@ -30,7 +30,6 @@ from forewarn_probe.runtime import channel, doubts, places, syntax
 from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.runtime.places import Place
 from forewarn_probe.runtime.syntax import At
-from forewarn_probe.stand_ins import exports
 
 # Work that takes a few seconds.
 _MOST_TO_CONFIRM = 60_000
@@ -257,9 +256,9 @@ def _keep_what_is_known(call: ast.Call, frame: FrameType, doubt: Doubt) -> None:
     for _, callee in list(_values(frame, [call.func])):
         where = replace(Place.of(frame).frame(), span=places.span_of(frame.f_code.co_filename, call))
         if doubt.kind == "export":
-            exports.note_left_out(callee, where)
+            export_requests.note_left_out(callee, where)
         is_model = isinstance(callee, type) and issubclass(callee, nn.Module) and callee in layers.user_classes
-        if not is_model and not exports.names_a_target(callee):
+        if not is_model and not export_requests.names_a_target(callee):
             return
         names = list(inspect.signature(callee.__init__).parameters)[1:] if is_model else ["model"]
         positional = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), call.args)
@@ -275,4 +274,4 @@ def _keep_what_is_known(call: ast.Call, frame: FrameType, doubt: Doubt) -> None:
             usable = {name: text for name, text in texts.items() if text and text not in ("None", "-1")}
             calls.state.arguments.setdefault(layers.user_classes[callee], usable)
         elif "model" in known:
-            exports.request_only(callee, known.pop("model"), known, where)
+            export_requests.request_only(callee, known.pop("model"), known, where)

@@ -9,7 +9,6 @@ from forewarn_probe.stand_ins import (
     checkpoints,
     cluster,
     excuses,
-    exports,
     hugging_face,
     hydra,
     kernels,
@@ -29,6 +28,6 @@ def install() -> None:
     faults.excusers.append(excuses.explain)
     for part in (
         arguments, arrays, checkpoints, cluster, hugging_face, hydra, kernels, lightning, loaders, progress,
-        torchvision, trackers, training, wrappers, submodules, exports,
+        torchvision, trackers, training, wrappers, submodules,
     ):  # fmt: skip
         part.install()

@@ -15,14 +15,13 @@ from forewarn_probe.flow import trace
 from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.runtime.places import frames_of, is_user_file, last_link
 from forewarn_probe.stand_ins import arguments, packages, wrappers
-from forewarn_probe.stand_ins.exports import Exported
 from forewarn_probe.stand_ins.progress import Bar
 from forewarn_probe.stand_ins.trackers import Inert
 from forewarn_probe.stand_ins.vision.pictures import Picture
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
 from forewarn_probe.stand_ins.wrappers import FullyShardedDataParallel
 
-_STAND_INS = (Bar, Event, Exported, Inert, Properties, Stream, FullyShardedDataParallel)
+stand_in_classes: list[type] = [Bar, Event, Inert, Properties, Stream, FullyShardedDataParallel]
 _EXPORT_TOOLS = ("torch.jit", "torch.export", "torch.onnx", "torch._inductor", "torch.utils.mobile", "onnx")
 _ABSENT = re.compile(
     r"(?i)no such file|NO_SUCHFILE|file.* (does not|doesn't) exist|(can't|cannot|unable to|failed to) open"
@@ -80,7 +79,7 @@ def _lacking_member(error: BaseException) -> str | None:
     """A stand-in has less than the real thing."""
     if isinstance(error, (AttributeError, TypeError, ValueError)):
         found = re.findall(r"'(\w+)'|\b(\w+)(?:\.\w+)?\(\)|(?:not|got|type) (\w+)", str(error))
-        ours = {cls.__name__ for cls in _STAND_INS} - {cls.__name__ for cls in layers.user_classes}
+        ours = {cls.__name__ for cls in stand_in_classes} - {cls.__name__ for cls in layers.user_classes}
         return faults.summary(error) if ours.intersection(word for words in found for word in words) else None
     return None
 

@@ -21,7 +21,7 @@ from forewarn_probe.engine.observer import Observer
 from forewarn_probe.protocol import TARGETS, Doubt, Plan, Span, Verdict
 from forewarn_probe.runtime import channel, doubts
 from forewarn_probe.targets import Answer, Options, from_the_run
-from forewarn_probe.targets.common import failures
+from forewarn_probe.targets.common import exports, failures
 
 _MOST_EXAMPLES_A_MODEL = 3
 """Of those that no call in the project gives to the target."""
@@ -38,6 +38,7 @@ def install_entry_points() -> None:
     for target in TARGETS.values():
         if target.entry_points:
             importlib.import_module(f"{__package__}.{target.entry_points}").install()
+    exports.install()
 
 
 def ask_all(plan: Plan) -> None:

@@ -16,10 +16,10 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
 from forewarn_probe.runtime.places import frames_of
-from forewarn_probe.stand_ins.exports import EXPORT, TRACE, UNCAPTURED
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging, capture, capture_origins, deferred, failures
 from forewarn_probe.targets.common.capture_run import as_deployed
+from forewarn_probe.targets.common.exports import EXPORT, TRACE, UNCAPTURED
 from forewarn_probe.targets.common.failures import Finished
 from forewarn_probe.targets.common.tracing import Bound, LabelledCalls, unanswered
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from forewarn_probe.stand_ins import exports
-from forewarn_probe.targets.common import deferred, loading
+from forewarn_probe.targets.common import deferred, exports, loading
 from forewarn_probe.targets.common.deferred import Call
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.stand_ins.exports import TRACE
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import converters, loading
+from forewarn_probe.targets.common.exports import TRACE
 
 
 def ask(example: Example, options: Options) -> Answer:

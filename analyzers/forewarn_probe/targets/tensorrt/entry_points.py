@@ -14,7 +14,8 @@ from forewarn_probe.engine import export_requests
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import exports, packages
+from forewarn_probe.stand_ins import packages
+from forewarn_probe.targets.common import exports
 
 _DTYPES = {
     torch.float16: "f16 fp16 float16 half",

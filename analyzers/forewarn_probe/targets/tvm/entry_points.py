@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from forewarn_probe.engine import export_requests, layers
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.stand_ins import exports, packages
+from forewarn_probe.stand_ins import packages
+from forewarn_probe.targets.common import exports
 
 _FRONT_END = "tvm.relax.frontend.torch"
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import exports, packages
-from forewarn_probe.targets.common import eager
+from forewarn_probe.stand_ins import packages
+from forewarn_probe.targets.common import eager, exports
 
 
 def _device(*_: Any, **__: Any) -> torch.device:

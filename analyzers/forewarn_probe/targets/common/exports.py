@@ -7,7 +7,7 @@ import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,23 +17,16 @@ from forewarn_probe.engine import calls, export_requests, stages
 from forewarn_probe.engine.export_requests import Site, Unmade
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.model_states import ModelState
-from forewarn_probe.protocol import TARGETS, Doubt, Frame
+from forewarn_probe.protocol import TARGETS, Doubt
 from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.doubts import Unavailable
 from forewarn_probe.runtime.places import raised_in
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins import excuses, packages
 from forewarn_probe.stand_ins.weights import prefixes
 from forewarn_probe.torch_compat import dimensions, internals
 
 TRACE, EXPORT, UNCAPTURED = "jit-trace", "export", "uncaptured"
 """The routes by which a converter is given a model."""
-_TARGETS = {
-    "torch.onnx.export": None,
-    "torch.jit.trace": "jit-trace",
-    "torch.export.export": "export",
-    "torch_tensorrt.compile": "tensorrt",
-}
-_converters: dict[Callable[..., Any], str] = {}
 _BACKENDS = {backend: name for name, target in TARGETS.items() for backend in target.compile_backends}
 
 
@@ -86,7 +79,7 @@ def call(model: Any, args: Any, kwargs: dict[str, Any] | None, target: str = "",
 def add_converter(target: str, functions: dict[str, Callable[..., Any]]) -> None:
     """Register the stand-ins, by dotted name, that give a model to a target's converter."""
     EXAMPLE_CALLS.update(functions)
-    _converters.update(dict.fromkeys(functions.values(), target))
+    export_requests.converters.update(dict.fromkeys(functions, target))
 
 
 def hand_over(model: Any, target: str, options: dict[str, Any]) -> export_requests.ExportRequest:
@@ -103,13 +96,6 @@ def hand_over(model: Any, target: str, options: dict[str, Any]) -> export_reques
         replace(earlier, target=target, options={**earlier.options, "route": earlier.target, **options})
     )
     return export_requests.made[-1]
-
-
-def note_left_out(function: Any, call: Frame) -> None:
-    """Note a call that was not made for want of an export's result, if it is an export or a conversion."""
-    target = next((target for each, target in _converters.items() if each is function), None)
-    if target or names_a_target(function):
-        export_requests.unmade.append(Unmade(target or _target_of(function, {}), Site([call])))
 
 
 def _run(
@@ -131,42 +117,18 @@ def _run(
     return result
 
 
-def names_a_target(function: Any) -> bool:
-    return _name_of(function) in _TARGETS
-
-
-def _name_of(function: Any) -> str:
-    known = (name for name, each in EXAMPLE_CALLS.items() if each is function)
-    return next(
-        known,
-        vars(function)["stands_for"] if isinstance(function, FunctionType) and "stands_for" in vars(function) else "",
-    )
-
-
-def request_only(function: Any, model: Any, options: export_requests.Options, call: Frame) -> None:
-    target = _target_of(function, options)
-    if all(request.subject is not model or request.example is None for request in export_requests.made):
-        export_requests.made.append(export_requests.ExportRequest(model, target, options, call))
-
-
-def _target_of(function: Any, options: export_requests.Options) -> str:
-    return _TARGETS[_name_of(function)] or _onnx_target(options)
-
-
-def _onnx_target(options: export_requests.Options) -> str:
-    return "onnx" if options.get("dynamo", torch.__version__ >= "2.9") else "onnx-legacy"
-
-
 def _onnx_export(model: Any, args: Any = (), f: Any = None, *positional: Any, **options: Any) -> Exported:
     if isinstance(model, Exported) and model.request and model.request.target == EXPORT and _is_empty(args):
         # A program brings its own inputs and dynamic sizes.
-        request = export_requests.note(model._model, _onnx_target(options), {**model.request.options, **options})
+        request = export_requests.note(
+            model._model, export_requests.onnx_target(options), {**model.request.options, **options}
+        )
         request.example, request.state = model.request.example, model.request.state
         return Exported(model._model, request)
     kwargs = options.get("kwargs")
     if isinstance(args, tuple) and args and isinstance(args[-1], dict) and kwargs is None:
         args, kwargs = args[:-1], args[-1]
-    target = _onnx_target(options)
+    target = export_requests.onnx_target(options)
     modes = [(module, module.training) for module in model.modules()] if isinstance(model, nn.Module) else []
     if modes and target == "onnx-legacy":
         model.eval()
@@ -210,7 +172,7 @@ def _checking_arguments(name: str, stand_in: Callable[..., Any]) -> Callable[...
             if calls.state.program.may_catch(error):
                 raise
             if not raised_in(error):
-                target = _target_of(stand_in, kwargs)
+                target = export_requests.target_of(name, kwargs)
                 export_requests.unmade.append(Unmade(target, Site.here(), error.with_traceback(None)))
         return stand_in(*args, **kwargs)
 
@@ -313,8 +275,11 @@ REQUESTS: dict[str, Callable[..., Any]] = {"torch.jit.script": _script, "torch.c
 def install() -> None:
     for name, stand_in in {**EXAMPLE_CALLS, **REQUESTS, "torch.jit.script_method": _unchanged}.items():
         if name.startswith("torch."):
-            packages.patch(name, _checking_arguments(name, stand_in) if name in _TARGETS else stand_in)
+            packages.patch(name, _checking_arguments(name, stand_in) if name in export_requests.EXPORTERS else stand_in)
         else:
             packages.replace(name, stand_in)
+            if name in export_requests.EXPORTERS or name in export_requests.converters:
+                vars(stand_in)["stands_for"] = name
     patches.put(nn.Module, compile=_compile_in_place)
     dimensions.install()
+    excuses.stand_in_classes.append(Exported)
