@@ -179,6 +179,7 @@ CALLS = {
         "ov.convert_model(model, example_input=inputs, input=[('x', [-1, 4, 4, 4])])",
         "ov.convert_model(model, example_input=inputs, input=[('y', [-1, 4, 4, 4])])",
         "ov.convert_model(model, example_input=inputs, input_shape=[2, 4, 4, 4])",
+        "ov.save_model(ov.convert_model(model, example_input=inputs), 'net.bin')",
     ],
 }
 RUN_EACH = """\

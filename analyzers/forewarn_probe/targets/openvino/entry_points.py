@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -29,7 +30,12 @@ def _convert_model(
         # OpenVINO scripts a module that comes without an example.
         scripts = {"unfollowed": "a scripted model"} if isinstance(input_model, nn.Module) else {}
         exports.hand_over(input_model, "openvino", {**options, **scripts, "has_example": example_input is not None})
-    return exports.Converted()
+    return exports.Converted(_calls=options["calls"])
+
+
+def _save_model(model: Any, output_model: Any, *_: Any, **__: Any) -> None:
+    if isinstance(model, exports.Converted) and isinstance(output_model, (str, os.PathLike)):
+        vars(model).get("_calls", []).append(Call.here("save_model", (os.fspath(output_model),), {}))
 
 
 def install() -> None:
@@ -39,5 +45,5 @@ def install() -> None:
     exports.add_converter(
         "openvino", dict.fromkeys(["openvino.convert_model", "openvino.tools.ovc.convert_model"], _convert_model)
     )
-    for name in ("save_model", "serialize"):
-        packages.replace(f"openvino.{name}", nothing)
+    packages.replace("openvino.save_model", _save_model)
+    packages.replace("openvino.serialize", nothing)
