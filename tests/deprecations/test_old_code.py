@@ -190,6 +190,24 @@ def test_a_fix_that_uncovers_a_fault_is_not_safe(project):
     assert [(fix.verified, fix.safe) for fix in report.diagnostics[0].fixes] == [(True, False)]
 
 
+@pytest.mark.parametrize(
+    ("built", "other", "safe"),
+    [
+        ("nn.UpsamplingBilinear2d(4)", "isinstance(m, nn.Upsample)", True),
+        ("nn.UpsamplingBilinear2d(4)", "isinstance(m, (nn.Conv2d, nn.UpsamplingBilinear2d))", False),
+        ("nn.UpsamplingNearest2d(4)", "'Nearest' in type(m).__name__", False),
+        ("nn.UpsamplingNearest2d(4)", "type(m) is nn.Upsample", False),
+        ("nn.NLLLoss2d()", "isinstance(m, nn.NLLLoss2d)", False),
+        ("torch.cuda.amp.GradScaler()", "isinstance(m, torch.cuda.amp.GradScaler)", False),
+    ],
+)
+def test_another_class_is_safe_only_where_no_test_tells_them_apart(project, built, other, safe):
+    project.write("model.py", f"def build():\n    return {built}\ndef look(m):\n    return {other}\n")
+    found = project.outcome().files[0].diagnostics
+    assert found[0].fixes
+    assert any(fix.safe for each in found for fix in each.fixes) == safe
+
+
 def test_a_removed_module_is_not_called_a_missing_package(project):
     project.write(
         "model.py",

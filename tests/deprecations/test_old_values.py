@@ -59,6 +59,19 @@ def test_a_name_from_before_the_records_gives_what_its_next_name_gave(older, cod
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("L1Loss(False, reduce=False)", 'L1Loss(reduction="none")'),
+        ("BCELoss(w, False, reduce=True)", 'BCELoss(w, reduction="sum")'),
+        ("BCELoss(w, reduce=False)", 'BCELoss(w, reduction="none")'),
+        ("functional.nll_loss(A, B, w, size_average=0)", 'functional.nll_loss(A, B, w, reduction="sum")'),
+    ],
+)
+def test_size_average_may_be_given_without_its_name(old, new):
+    assert mended(program(f"torch.nn.{old}")) == program(f"torch.nn.{new}")
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "torch.symeig(A, upper=flag)",
@@ -69,6 +82,8 @@ def test_a_name_from_before_the_records_gives_what_its_next_name_gave(older, cod
         "r = torch.lstsq(A, B)",
         "u, s, v = torch.svd(A); print(u, s, v)",
         "torch.norm(A, p='nuc')",
+        "torch.nn.L1Loss(*options, reduce=False)",
+        "torch.nn.NLLLoss(None, False, 0, reduce=True)",
     ],
 )
 def test_no_fix_where_the_code_does_not_show_the_meaning(code):

@@ -89,6 +89,9 @@ def test_an_entry_is_true_of_the_installed_torch(change):
     else:
         with pytest.raises((RuntimeError, TypeError), match=r"now removed|not callable|steps|return_complex|verbose"):
             run(text)
+    if "size_average" in change.arguments:
+        parameters = list(inspect.signature(pkgutil.resolve_name(change.name)).parameters)
+        assert parameters.index("size_average") == change.position
     if change.successor.startswith("torch."):
         pkgutil.resolve_name(change.successor)
     if (change.form != "name" or not change.removed) and (new := rewriting(use)):

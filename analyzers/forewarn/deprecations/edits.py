@@ -27,11 +27,14 @@ class Rewriting:
     exact: bool
 
 
-def rewriting(use: Use) -> Rewriting | None:
+def rewriting(use: Use, is_tested_for: bool = False) -> Rewriting | None:
+    """`is_tested_for` says that some code can tell the old class from the new one."""
     try:
         node, new, imports = _rewritten(use)
     except NoRewrite:
         return None
+    if is_tested_for:
+        new = New(new.code, f"changes what a test for `{use.change.word}` finds")
     where = range_of(node, use.source)
     # A comment between the arguments would be lost.
     exact = not new.caveat and use.source.slice(where).count("#") == new.code.count("#")

@@ -29,16 +29,23 @@ def inclusive_range(call: CallText) -> New:
     return New(code, "" if whole else "is the same for whole numbers only")
 
 
-def reduction(call: CallText) -> New:
-    old = ("size_average", "reduce")
-    call.given = {each.arg or "": each.value for each in call.keywords}
-    # Past the tensors or the weight, a positional argument may be one of the two.
-    if "reduction" in call.given or "" in call.given or len(call.positional) > 2:
-        raise NoRewrite
-    average, reduce = (call.literal(name) in (None, True) for name in old)
-    mode = "none" if not reduce else "mean" if average else "sum"
-    arguments = call.arguments(f'reduction="{mode}"', without=old)
-    return New(f"{call.code(call.function)}({arguments})")
+def reduction(position: int) -> Rewrite:
+    """`position` is that of `size_average`, which may be given without its name."""
+
+    def rewrite(call: CallText) -> New:
+        old = ("size_average", "reduce")
+        call.given = {each.arg or "": each.value for each in call.keywords}
+        is_starred = "" in call.given or any(isinstance(each, ast.Starred) for each in call.positional)
+        if "reduction" in call.given or is_starred or len(call.positional) > position + 1:
+            raise NoRewrite
+        if len(call.positional) > position:
+            call.given["size_average"] = call.positional.pop()
+        average, reduce = (value is None or bool(value) for value in map(call.literal, old))
+        mode = "none" if not reduce else "mean" if average else "sum"
+        arguments = call.arguments(f'reduction="{mode}"', without=old)
+        return New(f"{call.code(call.function)}({arguments})")
+
+    return rewrite
 
 
 def quiet(call: CallText) -> New:

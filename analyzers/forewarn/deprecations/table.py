@@ -21,10 +21,12 @@ class Change:
     form: Form = "name"
     arguments: tuple[str, ...] = ()
     position: int = 0
-    """Of the argument that a call may not go without."""
+    """Of the first of `arguments`, among the parameters."""
     method: bool = False
     """Whether tensors had it as a method too."""
     rewrite: Rewrite | None = None
+    is_class: bool = False
+    """Whether the rewrite builds an object of another class."""
 
     @property
     def word(self) -> str:
@@ -50,6 +52,10 @@ def _old(name: str, since: Version, successor: str, rewrite: Rewrite | None = No
     return Change(name, successor, deprecated=since, rewrite=rewrite, method=method)
 
 
+def _old_class(name: str, since: Version, successor: str, rewrite: Rewrite | None = None) -> Change:
+    return Change(name, successor, None, since, rewrite=rewrite or respelling.renamed(name, successor), is_class=True)
+
+
 def _renamed(name: str, since: Version, successor: str, method: bool = False) -> Change:
     return _old(name, since, successor, respelling.renamed(name, successor), method)
 
@@ -63,12 +69,18 @@ _INITIALISERS = """uniform normal constant eye dirac xavier_uniform xavier_norma
 _TRANSFORMS = "vmap grad grad_and_value vjp jvp jacrev jacfwd hessian functionalize"
 _SCHEDULERS = """LambdaLR MultiplicativeLR StepLR MultiStepLR ConstantLR LinearLR ExponentialLR PolynomialLR CyclicLR
     CosineAnnealingLR CosineAnnealingWarmRestarts OneCycleLR ReduceLROnPlateau SequentialLR"""
-_LOSS_LAYERS = """L1Loss MSELoss NLLLoss CrossEntropyLoss BCELoss BCEWithLogitsLoss KLDivLoss SmoothL1Loss
-    PoissonNLLLoss HingeEmbeddingLoss MultiLabelMarginLoss SoftMarginLoss MultiLabelSoftMarginLoss CosineEmbeddingLoss
-    MarginRankingLoss MultiMarginLoss TripletMarginLoss"""
-_LOSS_FUNCTIONS = """l1_loss mse_loss nll_loss cross_entropy binary_cross_entropy binary_cross_entropy_with_logits
-    kl_div smooth_l1_loss soft_margin_loss"""
-_LOSSES = [*(f"torch.nn.{each}" for each in _LOSS_LAYERS.split()), *(f"{_F}.{e}" for e in _LOSS_FUNCTIONS.split())]
+# By the position of `size_average` among their parameters.
+_LOSSES = {
+    0: "L1Loss MSELoss KLDivLoss SmoothL1Loss MultiLabelMarginLoss SoftMarginLoss",
+    1: """NLLLoss CrossEntropyLoss BCELoss BCEWithLogitsLoss HingeEmbeddingLoss MultiLabelSoftMarginLoss
+        CosineEmbeddingLoss MarginRankingLoss""",
+    2: """PoissonNLLLoss functional.l1_loss functional.mse_loss functional.kl_div functional.smooth_l1_loss
+        functional.soft_margin_loss""",
+    3: """MultiMarginLoss functional.nll_loss functional.cross_entropy functional.binary_cross_entropy
+        functional.binary_cross_entropy_with_logits""",
+    4: "TripletMarginLoss",
+}
+_REDUCTION = ("size_average", "reduce")
 _JIT = {
     "torch.compile": "script script_method interface freeze optimize_for_inference set_fusion_strategy",
     "torch.export.export": "trace trace_module",
@@ -132,8 +144,9 @@ CHANGES = (
         for name in map("torch.optim.lr_scheduler.{}".format, _SCHEDULERS.split())
     ),
     *(
-        Change(name, "`reduction`", None, (0, 4), "with", ("size_average", "reduce"), rewrite=respelling.reduction)
-        for name in _LOSSES
+        Change(f"torch.nn.{each}", "`reduction`", None, (0, 4), "with", _REDUCTION, at, False, respelling.reduction(at))
+        for at, names in _LOSSES.items()
+        for each in names.split()
     ),
     Change("torch.autograd.Variable", "`with torch.no_grad():`", None, (0, 4), "with", ("volatile",)),
     Change("torch.qr", "torch.linalg.qr", (2, 14), (1, 9), "call", method=True, rewrite=algebra.qr),
@@ -150,9 +163,9 @@ CHANGES = (
     _renamed(f"{_F}.upsample", (0, 4), f"{_F}.interpolate"),
     _old(f"{_F}.upsample_nearest", (0, 4), f"{_F}.interpolate", respelling.upsampling(_NEAREST, False)),
     _old(f"{_F}.upsample_bilinear", (0, 4), f"{_F}.interpolate", respelling.upsampling(_BILINEAR, False)),
-    _old("torch.nn.UpsamplingNearest2d", (0, 4), "torch.nn.Upsample", respelling.upsampling(_NEAREST, True)),
-    _old("torch.nn.UpsamplingBilinear2d", (0, 4), "torch.nn.Upsample", respelling.upsampling(_BILINEAR, True)),
-    _renamed("torch.nn.NLLLoss2d", (0, 4), "torch.nn.NLLLoss"),
+    _old_class("torch.nn.UpsamplingNearest2d", (0, 4), "torch.nn.Upsample", respelling.upsampling(_NEAREST, True)),
+    _old_class("torch.nn.UpsamplingBilinear2d", (0, 4), "torch.nn.Upsample", respelling.upsampling(_BILINEAR, True)),
+    _old_class("torch.nn.NLLLoss2d", (0, 4), "torch.nn.NLLLoss"),
     _old("torch.nn.Container", (0, 2), "torch.nn.Module"),
     *(_renamed(f"torch.nn.init.{each}", (0, 4), f"torch.nn.init.{each}_") for each in _INITIALISERS.split()),
     _renamed("torch.nn.utils.clip_grad_norm", (0, 4), "torch.nn.utils.clip_grad_norm_"),
@@ -160,9 +173,13 @@ CHANGES = (
     _old("torch.testing.assert_allclose", (1, 12), "torch.testing.assert_close"),
     _old("torch.utils._pytree._register_pytree_node", (2, 2), "torch.utils._pytree.register_pytree_node"),
     _old("torch.backends.cuda.sdp_kernel", (2, 3), "torch.nn.attention.sdpa_kernel"),
-    _old("torch.cuda.amp.autocast", (2, 4), "torch.amp.autocast", respelling.on_device("autocast", "cuda", _AUTOCAST)),
-    _old("torch.cpu.amp.autocast", (2, 4), "torch.amp.autocast", respelling.on_device("autocast", "cpu", _AUTOCAST)),
-    _old(
+    _old_class(
+        "torch.cuda.amp.autocast", (2, 4), "torch.amp.autocast", respelling.on_device("autocast", "cuda", _AUTOCAST)
+    ),
+    _old_class(
+        "torch.cpu.amp.autocast", (2, 4), "torch.amp.autocast", respelling.on_device("autocast", "cpu", _AUTOCAST)
+    ),
+    _old_class(
         "torch.cuda.amp.GradScaler", (2, 4), "torch.amp.GradScaler", respelling.on_device("GradScaler", "cuda", _SCALER)
     ),
     *(

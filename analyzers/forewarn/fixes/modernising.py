@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from forewarn.deprecations.classes import is_tested_for
 from forewarn.deprecations.edits import Rewriting, rewriting
 from forewarn.deprecations.faults import use_behind
 from forewarn.deprecations.uses import Use, uses_in
@@ -20,7 +21,9 @@ _Batch = dict[Use, Rewriting]
 
 def try_rewrites(uses: list[Use], review: Review, before: Facts, recheck: Recheck | None) -> None:
     """Gives the review each fix that passes. There is no `recheck` for a file with nothing to run."""
-    proposed = {use: new for use in uses if (new := rewriting(use))}
+    texts = [each.text for each in review.files.read.values() if each.path.suffix in (".py", ".ipynb")]
+    tested = {each for each in {use.change for use in uses} if any(is_tested_for(each, text) for text in texts)}
+    proposed = {use: new for use in uses if (new := rewriting(use, use.change in tested))}
     waiting = [proposed] if proposed else []
     for _ in range(_MOST_CHECKS):
         if not waiting:
