@@ -24,8 +24,8 @@ CHAIN = "return self.b(self.a(x))"
 # The program, a piece of it after the first fix, and whether that fix is safe.
 CASES = {
     "a flat size": (net(CONV + "self.b = nn.Linear(500, 2)  # kept", "return self.b(self.a(x).flatten(1))"), "nn.Linear(hidden * 6 * 6, 2)  # kept", True),
-    "a size as an expression": (net(CONV + "self.b = nn.Conv2d(hidden, 2, 1)", "h = self.a(x)\nreturn self.b(torch.cat([h, h], 1))"), "nn.Conv2d(hidden * 2, 2, 1)", True),
-    "both directions": (net("self.a = nn.GRU(8, hidden, bidirectional=True)\nself.b = nn.Linear(hidden, 2)", "return self.b(self.a(x[0])[0])"), "nn.Linear(hidden * 2, 2)", True),
+    "a size as an expression": (net(CONV + "self.b = nn.Conv2d(hidden, 2, 1)", "h = self.a(x)\nreturn self.b(torch.cat([h, h], 1))"), "nn.Conv2d(hidden * 2, 2, 1)", False),
+    "both directions": (net("self.a = nn.GRU(8, hidden, bidirectional=True)\nself.b = nn.Linear(hidden, 2)", "return self.b(self.a(x[0])[0])"), "nn.Linear(hidden * 2, 2)", False),
     "two readings": (net("self.a = nn.Linear(8, 64)\nself.b = nn.Linear(32, 2)", CHAIN), "nn.Linear(64, 2)", False),
     "two readings with two outputs": (net("self.a = nn.Conv2d(3, hidden * 2, 1)\nself.b = nn.BatchNorm2d(hidden)", CHAIN), "nn.Conv2d(3, hidden, 1)", False),
     "swapped arguments": (net(CONV + "self.b = nn.Conv2d(5, hidden, 1)\nself.c = nn.BatchNorm2d(5)", "return self.c(self.b(self.a(x)))"), "nn.Conv2d(hidden, 5, 1)", True),

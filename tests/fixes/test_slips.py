@@ -65,30 +65,34 @@ class Net(nn.Module):
     def forward(self, x):
         return self.fc(self.conv(x).flatten(1))
 """
+HEAD = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(13, 10)
+    def forward(self, x):
+        return self.fc(x)
+"""
 OTHERS = {
     "nothing": ("", True),
-    "a caller that is right": ("Net()(torch.ones(2, 1, 28, 28))", False),
+    "a caller that is right": ("Net()(torch.ones(2, 13))", False),
     "a checkpoint": ("if len(__name__) > 99:\n    Net().load_state_dict(torch.load('absent.pt'))", False),
 }
 
 
 @pytest.mark.parametrize("other", OTHERS)
 def test_a_fix_is_safe_only_if_the_rest_of_the_project_is(project, other):
-    project.write("model.py", NET)
+    project.write("model.py", HEAD)
     project.write("train.py", f"from model import Net\n{OTHERS[other][0]}")
-    project.write("demo.py", "from model import Net\nx = torch.from_numpy(np.ones((2, 1, 32, 32), 'f'))\nNet()(x)")
+    project.write("demo.py", "from model import Net\nx = torch.from_numpy(np.ones((2, 16), 'f'))\nNet()(x)")
     assert any(fix.safe for each in errors(project, "demo.py") for fix in each.fixes) == OTHERS[other][1]
 
 
-def test_no_fix_is_safe_that_rests_on_one_rank(project):
-    project.write(
-        "model.py",
-        """
-        width = 8 // torch.distributed.get_world_size()
-        nn.Sequential(nn.Linear(3, width), nn.Linear(4, 2))(torch.ones(3))
-    """,
-    )
-    assert not any(fix.safe for each in errors(project) for fix in each.fixes)
+@pytest.mark.parametrize(("ranks", "safe"), [("1", True), ("torch.distributed.get_world_size()", False)])
+def test_no_fix_is_safe_that_rests_on_one_rank(project, ranks, safe):
+    project.write("model.py", f"{NET.replace('5408', '5407')}rate = 0.1 * {ranks}\nNet()(torch.ones(2, 1, 28, 28))")
+    [found] = errors(project)
+    assert (found.fixes[0].title, found.fixes[0].safe) == ("Change 5407 to 5408", safe)
 
 
 def test_an_integer_mask_becomes_boolean(project):

@@ -20,12 +20,13 @@ from forewarn.fixes import (
     sizes,
     weights,
 )
+from forewarn.fixes.explained import fits_otherwise
 from forewarn.fixes.proposal import Proposal, cause
 from forewarn.fixes.sizes import Resize
 from forewarn.project.files import Files
 from forewarn.report import Edit, Related
 from forewarn.rules.common.spot import Spot
-from forewarn.rules.common.wording import fixed_factor, follows_input
+from forewarn.rules.common.wording import fixed_factor, follows_input, left_unused
 from forewarn_probe.protocol import (
     AbsentEntry,
     AllPairs,
@@ -77,8 +78,13 @@ _PARTS = "the shapes may part here"
 
 
 def proposals_for(fault: Fault, files: Files) -> list[Proposal]:
-    found = _by_kind(fault.mismatch, Spot(files, fault.stack, fault.layer)) if fault.mismatch else iter(())
+    mismatch = fault.mismatch
+    if fault.sizes and mismatch and mismatch.expected:
+        # The other sizes are wanted too, so a layer that suits only the first may be what is wrong.
+        mismatch = replace(mismatch, expected=replace(mismatch.expected, ran_before=False))
+    found = _by_kind(mismatch, Spot(files, fault.stack, fault.layer)) if mismatch else iter(())
     found = itertools.chain(found, _where_they_part(fault, files), map(partial(_of_variant, files), fault.variants))
+    found = itertools.chain(found, _unused(fault, files))
     if fault.sizes:
         # A layer that is resized for one more size no longer fits the others.
         general = (each for each in found if not each.in_model or fault.sizes.why in ("declared", "oblong", "width"))
@@ -109,6 +115,12 @@ def _of_variant(files: Files, variant: Variant) -> Proposal:
     return Proposal(variant.score, here, variant.title, [Edit(str(source.path), variant.text, where)], variant.reading)
 
 
+def _unused(fault: Fault, files: Files) -> Iterator[Proposal]:
+    for each in fault.explanations:
+        if each.span:
+            yield Proposal(-0.9, layout.at_span(each.span, left_unused(each), files))
+
+
 def _where_they_part(fault: Fault, files: Files) -> Iterator[Proposal]:
     """Where each side was last worked on before the line that fails."""
     own = fault.stack[0].span if fault.stack else None
@@ -136,7 +148,7 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
         case RankMismatch():
             yield from layout.before_layer(mismatch, spot)
         case StrideMismatch():
-            yield from layout.contiguous(spot)
+            yield from layout.contiguous(mismatch, spot)
         case ReshapeMismatch():
             yield from layout.reshaping(mismatch, spot)
             yield from _refitting(mismatch, got, files) if got else ()
@@ -185,13 +197,14 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
 def _features(mismatch: FeatureMismatch, expected: Size, got: Size, spot: Spot) -> Iterator[Proposal]:
     laid_out = list(layout.before_layer(mismatch, spot))
     yield from laid_out
-    yield from sizes.swapped(expected, got, spot.files)
+    yield from () if expected.ran_before else sizes.swapped(expected, got, spot.files)
     # Resizing a layer also passes where the fault is a missing batch dimension, `flatten` or `permute`.
     rank, kind = len(mismatch.operands[0].shape), expected.layer.kind if expected.layer else ""
     unbatched = rank == 1 or (mismatch.axis == 0 and kind.startswith("Conv")) or _lacks_batch(got, mismatch)
     misplaced = unbatched or _is_a_side(got)
     lead = 2.5 if got.source in ("product", "sum") else 0.5
-    for proposal in sizes.between(expected, got, spot.files, lead):
+    is_explained = fits_otherwise(expected.value, got.value, got.parts if got.source == "product" else [])
+    for proposal in sizes.between(expected, got, spot.files, lead, expected.ran_before):
         if kind == "Linear" and rank == 4 and _is_meant_flat(mismatch, expected, got):
             yield replace(proposal, score=-2.0, edits=[])
         elif misplaced and laid_out:
@@ -199,7 +212,7 @@ def _features(mismatch: FeatureMismatch, expected: Size, got: Size, spot: Spot) 
         else:
             # No slip of the hand is that large, so the input is likelier to be of another kind.
             is_far_off = got.source == "op" and max(expected.value, got.value) > 8 * min(expected.value, got.value)
-            doubtful = misplaced or is_far_off or (bool(laid_out) and proposal.score < sizes.SIMPLIFIES)
+            doubtful = misplaced or is_far_off or is_explained or bool(laid_out)
             yield replace(proposal, can_be_safe=False) if doubtful else proposal
 
 

@@ -1,11 +1,15 @@
 """Proposes edits that change how a tensor is laid out on its way into an op."""
 
 import math
+import operator
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, combinations, pairwise
 
 import libcst as cst
 
 from forewarn.discovery.outline import outline_of
+from forewarn.fixes.explained import fits_otherwise
 from forewarn.fixes.proposal import Proposal, appending, cause, replacing
 from forewarn.project.files import Files
 from forewarn.project.source import Source
@@ -22,6 +26,7 @@ from forewarn_probe.protocol import (
     ReshapeMismatch,
     Size,
     Span,
+    StrideMismatch,
 )
 
 
@@ -78,7 +83,7 @@ def _applied(call: str, score: float, spot: Spot) -> Iterator[Proposal]:
         yield Proposal(score - 0.1, here, title, appending(spot.source, node, call), call, call.startswith("flatten"))
 
 
-def contiguous(spot: Spot) -> Iterator[Proposal]:
+def contiguous(mismatch: StrideMismatch, spot: Spot) -> Iterator[Proposal]:
     if (
         isinstance(spot.node, cst.Call)
         and isinstance(method := spot.node.func, cst.Attribute)
@@ -87,7 +92,43 @@ def contiguous(spot: Spot) -> Iterator[Proposal]:
         new = method.attr.value.replace("view", "reshape")
         here = cause(spot.source.path, spot.source.ranges[method.attr], "`view` never copies")
         edits = [replacing(spot.source, method.attr, new)]
-        yield Proposal(4.0, here, f"Change `{method.attr.value}` to `{new}`", edits, "reshape", True)
+        title, shape = f"Change `{method.attr.value}` to `{new}`", mismatch.operands[0].shape
+        is_in_order = _keeps_axes(shape, mismatch.shape)
+        yield Proposal(4.0, here, title, edits, "reshape", is_in_order)
+        for other in () if is_in_order else _other_transposes(method.value, shape, mismatch.shape, spot.source):
+            yield replace(
+                other, title=f"{other.title}, and `{method.attr.value}` to `{new}`", edits=other.edits + edits
+            )
+
+
+def _keeps_axes(shape: list[int], wanted: list[int]) -> bool:
+    """Return whether a reshape only merges or splits axes. One that does both to the same axes scrambles them."""
+    rest = math.prod(shape) // max(1, -math.prod(wanted))
+    old, new = (set(accumulate(each, operator.mul)) for each in (shape, [rest if n == -1 else n for n in wanted]))
+    cuts = sorted((old | new) - {1})
+    return not any({a, b} & (old - new) and {a, b} & (new - old) for a, b in pairwise(cuts))
+
+
+def _other_transposes(node: cst.CSTNode, shape: list[int], wanted: list[int], source: Source) -> Iterator[Proposal]:
+    """Other axes for the `transpose` that has made this shape, with which a reshape would keep the axes apart."""
+    if not (isinstance(node, cst.Call) and source.code(node.func).endswith(".transpose") and len(node.args) == 2):
+        return
+    axes = [source.code(each.value) for each in node.args]
+    if not all(each.removeprefix("-").isdigit() for each in axes):
+        return
+    where = Range(source.ranges[node.args[0].value].start, source.ranges[node.args[1].value].end)
+    here = cause(source.path, where, "this leaves the axes in another order than the new shape has")
+    before = _transposed(shape, *map(int, axes))
+    for a, b in combinations(range(1, len(shape)), 2):
+        if _keeps_axes(_transposed(before, a, b), wanted):
+            edit = Edit(str(source.path), f"{a}, {b}", where)
+            yield Proposal(5.0 - (b - a) / 10, here, f"Change the axes to `{edit.text}`", [edit], edit.text)
+
+
+def _transposed(shape: list[int], a: int, b: int) -> list[int]:
+    result = list(shape)
+    result[a], result[b] = shape[b], shape[a]
+    return result
 
 
 def reshaping(mismatch: ReshapeMismatch, spot: Spot) -> Iterator[Proposal]:
@@ -111,10 +152,15 @@ def reshaping(mismatch: ReshapeMismatch, spot: Spot) -> Iterator[Proposal]:
         here = cause(source.path, source.ranges[nodes[1]], "the size is set here")
         edit, old = replacing(source, nodes[1], str(per_item)), source.code(nodes[1])
         title = f"Change {old if old.isdigit() else quote(old)} to {per_item}"
+        safe = isinstance(nodes[1], cst.Integer) and not (
+            mismatch.got and fits_otherwise(wanted[1], per_item, mismatch.got.parts[1:])
+        )
         if twins := list(_linear_inputs(source, source.ranges[call], wanted[1], old)):
             edits = [edit, *(replacing(source, node, str(per_item)) for node in twins)]
-            yield Proposal(1.5, here, f"{title}, here and in the `Linear`", edits, "flat size", True, True)
-        yield Proposal(1.0, here, title, [edit], "flat size", True)
+            yield Proposal(
+                1.5, here, f"{title}, here and in the `Linear`", edits, "flat size", safe, True, resizes=True
+            )
+        yield Proposal(1.0, here, title, [edit], "flat size", safe, resizes=True)
     else:
         yield Proposal(-0.5, cause(source.path, source.ranges[call], "the shape is set here"))
 

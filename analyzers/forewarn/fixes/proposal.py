@@ -26,6 +26,8 @@ class Proposal:
     """Whether it changes a layer where that is built, and with it the weights' names or shapes."""
     bends: bool = False
     """Whether it changes the data to fit. That is offered only where nothing else passes."""
+    resizes: bool = False
+    """Whether it changes a size that the code states."""
 
 
 def cause(path: Path, where: Range, message: str) -> Related:

@@ -33,14 +33,19 @@ class Resize:
     can_be_safe: bool = True
 
 
-def between(expected: Size, got: Size, files: Files, lead: float) -> Iterator[Proposal]:
-    """Each side gives way to the other. `lead` is how much likelier it is that `expected` is the wrong one."""
+def between(expected: Size, got: Size, files: Files, lead: float, is_proven: bool = False) -> Iterator[Proposal]:
+    """Each side gives way to the other. `lead` is how much likelier it is that `expected` is the wrong one.
+
+    With `is_proven`, an earlier call got through here, so the layers that ran in it are not to blame.
+    """
     for size, other, score in ((expected, got, lead), (got, expected, 0.0)):
-        for resize in _resizes(size, other.value, score - 3 * len(size.witnesses), other):
-            yield from propose(resize, files)
+        resizes = list(_resizes(size, other.value, score - 3 * len(size.witnesses), other))
         # A layer that has accepted an input's size may be why the input has it.
         for witness in size.witnesses[:1] if size.source == "input" else ():
-            yield from propose(Resize(witness, other.value, score - 3 * (len(size.witnesses) - 1), other), files)
+            resizes.append(Resize(witness, other.value, score - 3 * (len(size.witnesses) - 1), other))
+        for resize in resizes:
+            if not (is_proven and resize.size.ran_before):
+                yield from propose(resize, files)
 
 
 def _resizes(size: Size, wanted: int, score: float, partner: Size | None) -> Iterator[Resize]:
@@ -80,7 +85,8 @@ def propose(resize: Resize, files: Files) -> Iterator[Proposal]:
             )
         return
     reading = f"{term.source.path}{term.range}"
-    safe = resize.can_be_safe and size.source == "layer"
+    # A name or a formula says what was meant, so only a bare number may be a slip of the hand.
+    safe = resize.can_be_safe and size.source == "layer" and isinstance(term.node, cst.Integer)
     here = cause(term.source.path, term.range, f"{name} is set here")
     spellings = list(_spellings(term, resize, files))
     for at, (text, evidence) in enumerate(spellings[:2]):
@@ -94,6 +100,7 @@ def propose(resize: Resize, files: Files) -> Iterator[Proposal]:
             safe and evidence > -1,
             size.source == "layer",
             size.source == "op",
+            resizes=True,
         )
     for at, origin in enumerate([] if term.is_literal else list(origins(term, resize.wanted, files))[:3]):
         yield _at_origin(
@@ -230,7 +237,8 @@ def swapped(expected: Size, got: Size, files: Files) -> Iterator[Proposal]:
             here = cause(
                 first.source.path, first.range, f"{quote(expected.parameter)} and {quote(output)} may be swapped"
             )
-            yield Proposal(2.5, here, f"Swap {quote(first.code)} and {quote(second.code)}", edits, "swap", True, True)
+            title = f"Swap {quote(first.code)} and {quote(second.code)}"
+            yield Proposal(2.5, here, title, edits, "swap", True, True, resizes=True)
 
 
 def dividing(count: Size, width: Size, files: Files) -> Iterator[Proposal]:

@@ -10,8 +10,8 @@ from typing import Protocol
 from forewarn.diagnostics.facts import Facts
 from forewarn.fixes import editing
 from forewarn.fixes.candidates import causes_of
+from forewarn.fixes.explained import is_explained
 from forewarn.fixes.proposal import CLEAR_LEAD, Proposal
-from forewarn.fixes.sizes import SIMPLIFIES
 from forewarn.project.files import Files
 from forewarn.report import Edit, Fix, Position, Related
 from forewarn_probe.protocol import DtypeMismatch, Fault, OutOfMemory, Span, UnusedParameters
@@ -74,8 +74,8 @@ def advise(
     untried = [each for each in proposals if each not in tried]
     is_safe = bool(passed) and _is_safe(passed[0], passed, untried, tried) and not fault.after_a_guess
     is_safe = is_safe and not (fault.sizes and fault.sizes.why in ("oblong", "width"))
-    is_safe = is_safe and _outweighs_slips(passed, fault) and is_harmless(passed[0].proposal)
     good = [each.proposal for each in passed]
+    is_safe = is_safe and not is_explained(fault, good, files) and is_harmless(good[0])
     slips = {each.reading for each in fault.variants}
     offered = [each for each in good if not each.bends] if any(each.reading in slips for each in good) else good
     fixes = [Fix(each.title, True, is_safe and each is good[0], each.edits) for each in offered[:_MOST_FIXES]]
@@ -93,13 +93,6 @@ def advise(
     if isinstance(fault.mismatch, DtypeMismatch) and (cast := fault.mismatch.cast_at):
         causes.sort(key=lambda each: (each.path, each.range.start.line) != (cast.path, cast.line))
     return Advice(causes, fixes)
-
-
-def _outweighs_slips(passed: list[_Passed], fault: Fault) -> bool:
-    """A layer can be resized to suit almost any slip before it."""
-    best, slips = passed[0].proposal, {each.reading for each in fault.variants}
-    rivals = [each.proposal for each in passed[1:] if each.proposal.reading in slips - {best.reading}]
-    return not rivals or not best.in_model or best.score >= SIMPLIFIES + max(each.score for each in rivals) / 2
 
 
 def edited(edits: list[Edit], files: Files) -> dict[Path, str]:

@@ -21,7 +21,7 @@ The squiggle is on the call that raises. The line to edit is often another, and 
 from typing import assert_never
 
 from forewarn.rules.common.spot import Finding, Spot
-from forewarn.rules.common.wording import count, either, explained, fixed_factor, one_line, quote, times
+from forewarn.rules.common.wording import count, either, explained, fixed_factor, left_unused, one_line, quote, times
 from forewarn_probe.protocol import (
     BroadcastMismatch,
     DivisionMismatch,
@@ -56,6 +56,13 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
             message, hint = f"{last}, and {spot.subject()} needs more in training", "Give the loader `drop_last=True`."
         else:
             message += f" ({last})"
+    if isinstance(mismatch := fault.mismatch, FeatureMismatch) and mismatch.expected and not fault.sizes:
+        if mismatch.expected.ran_before:
+            shape = mismatch.operands[0].shape
+            hint = f"An earlier call got through this layer, so change what makes this input of shape {shape}."
+            return spot.finding(CODE, message, op=fault.op, hint=hint, related=[])
+        if unused := next((each for each in fault.explanations if each.span), None):
+            hint = f"Check that it gets the right tensor: {left_unused(unused)}. If so, {hint[0].lower()}{hint[1:]}"
     return spot.finding(CODE, message, op=fault.op, hint=hint)
 
 

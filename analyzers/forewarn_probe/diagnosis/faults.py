@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from forewarn_probe import guard
-from forewarn_probe.diagnosis import evidence, imports, internal, recovery, variants
+from forewarn_probe.diagnosis import evidence, explanations, imports, internal, recovery, variants
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
 from forewarn_probe.engine import calls, layers, missing, stages
 from forewarn_probe.engine.hollow.trees import leaves
@@ -219,6 +219,7 @@ def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
         rows if mismatch and (rows == 1 or any(rows in each.shape for each in mismatch.operands)) else None,
         bool(stages.current.guesses),
         sizes=calls.state.sizes,
+        explanations=[] if found else explanations.of(error, mismatch),
     )
 
 

@@ -291,7 +291,9 @@ def _kernel(scene: Scene) -> Iterator[Mismatch]:
 
 def _reshape(scene: Scene) -> Iterator[Mismatch]:
     if "view size is not compatible" in scene.message:
-        yield StrideMismatch(scene.operands(*scene.values[:1]))
+        given = [scene.op.args[1:], scene.op.kwargs] if scene.op else []
+        shape = list(scene.values[1].shape) if len(scene.values) == 2 else leaves(given, int)
+        yield StrideMismatch(scene.operands(*scene.values[:1]), shape=shape)
     if scene.values and (
         found := re.match(r"shape '\[([-\d, ]*)\]' is invalid for input of size (\d+)", scene.message)
     ):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from torch import nn
 
-from forewarn_probe.engine import layers
+from forewarn_probe.engine import calls, layers
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import Op, Value
 from forewarn_probe.protocol import Operand, Size, Span
@@ -31,7 +31,8 @@ def follow(value: Value, axis: int, root: nn.Module | None = None) -> Size:
 
 def setting(module: nn.Module, parameter: str, value: int, root: nn.Module | None = None) -> Size:
     name = layers.path_to(module, root)
-    return Size(value, "layer", parameter, layer=layers.describe(module, f"self{name}" if name else ""))
+    layer = layers.describe(module, f"self{name}" if name else "")
+    return Size(value, "layer", parameter, layer=layer, ran_before=calls.ran_before(module))
 
 
 def operand(value: Value) -> Operand:

@@ -166,7 +166,4 @@ def _integer(node: ast.expr) -> int | None:
 
 
 def _code(path: str, node: ast.expr) -> str:
-    lines = [line.encode() for line in places.lines_of(path)[node.lineno - 1 : node.end_lineno]]
-    lines[-1] = lines[-1][: node.end_col_offset]
-    lines[0] = lines[0][node.col_offset :]
-    return b"".join(lines).decode()
+    return places.text_at(places.span_of(path, node))

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe.diagnosis import slips
+from forewarn_probe.diagnosis import rewirings, slips
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.engine.hollow.trees import leaves, walk
 from forewarn_probe.engine.record import Op, Value, failed_call, recorder
@@ -39,6 +39,8 @@ def of(error: BaseException, mismatch: Mismatch | None) -> list[Variant]:
     # A layer may object to its input before any op of its own.
     on_the_way: list[tuple[nn.Module | None, str]] = [(visit.module, "") for visit in calls.trail(error)[:1]]
     on_the_way += [(op.module, op.name) for op, _ in itertools.islice(_steps(error), 5 * _MOST_STEPS)]
+    if isinstance(mismatch, FeatureMismatch) and mismatch.expected and mismatch.expected.ran_before:
+        on_the_way = [(layer, op) for layer, op in on_the_way if not calls.ran_before(layer)]
     settings = [each for layer, op in on_the_way for each in slips.in_constructor(layer, op)]
     wanted = mismatch.axis if isinstance(mismatch, FeatureMismatch) else None
     for variant in _candidates(error, wanted):
@@ -100,6 +102,7 @@ def _candidates(error: BaseException, wanted: int | None) -> Iterator[Variant]:
         yield from (replace(each, score=each.score - _A_STEP_BACK * len(seen)) for each in found)
     for frame, place in places.raised_in(error)[:3]:
         yield from _at_frame(frame, place)
+        yield from rewirings.at_frame(frame, place.span(), is_cheap=calls.cut_short(error) is not None)
 
 
 def _at_frame(frame: Any, place: places.Place) -> Iterator[Variant]:

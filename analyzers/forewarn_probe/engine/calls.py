@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, is_dataclass
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -87,6 +88,8 @@ class _State:
     by_method: dict[str, nn.Module] = field(default_factory=dict)
     """The models of which some method other than `forward` has run layers."""
     finished: dict[type, tuple[list[str], list[str]]] = field(default_factory=dict)
+    passed: WeakKeyDictionary[nn.Module, int] = field(default_factory=WeakKeyDictionary)
+    """For each sized layer that has run, the count of ops after its first call."""
     sizes: OtherSizes | None = None
     """Those that a comment's variables have now."""
     program: Any = None
@@ -111,6 +114,11 @@ def trail(error: BaseException) -> list[Visit]:
     """The calls that an error came up through, innermost first."""
     visits: list[Visit] = vars(error).setdefault(_TRAIL, [])
     return visits
+
+
+def ran_before(layer: nn.Module | None) -> bool:
+    """Return whether the layer has run in a model's call before the latest one."""
+    return isinstance(layer, layers.SIZED) and state.passed.get(layer, state.started + 1) <= state.started
 
 
 def cut_short(error: BaseException) -> Attempt | None:
@@ -308,6 +316,8 @@ def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
         raise
     finally:
         running.pop()
+    if isinstance(module, layers.SIZED) and not channel.is_held():
+        state.passed.setdefault(module, recorder.ops)
     if first:
         state.finished.setdefault(cls, (inputs, types_of(result)))
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from forewarn_probe.protocol.doubts import Doubt
 from forewarn_probe.protocol.messages import Message
@@ -21,6 +22,15 @@ class Variant(Message):
     reading: str
     """The same for one idea at several places."""
     score: float
+
+
+@dataclass(frozen=True)
+class Explanation(Message):
+    """A sign that the sizes of a mismatch are as they were meant, and that the wrong tensor came to the op."""
+
+    kind: Literal["uncalled-layer", "unused-value", "same-width"]
+    name: str = ""
+    span: Span | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Fault(Message):
     variants: list[Variant] = field(default_factory=list, compare=False)
     """Where the plan asks for them, the likeliest first."""
     sizes: OtherSizes | None = None
+    explanations: list[Explanation] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,11 @@ class ReshapeMismatch(_Mismatch):
     shape: list[int] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
 class StrideMismatch(_Mismatch):
     """`view` of a tensor that is not contiguous."""
+
+    shape: list[int] = field(default_factory=list)
 
 
 class DivisionMismatch(_Mismatch):

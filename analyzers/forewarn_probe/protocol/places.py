@@ -70,3 +70,5 @@ class Size(Message):
     parts: list[Size] = field(default_factory=list)
     witnesses: list[Size] = field(default_factory=list)
     """Layer settings that have already accepted this number."""
+    ran_before: bool = field(default=False, compare=False)
+    """Whether the layer has run with this setting in an earlier call of its model."""

@@ -35,6 +35,10 @@ def held() -> Iterator[list[Message]]:
         _listeners.pop()
 
 
+def is_held() -> bool:
+    return _listeners[-1:] != _listeners[:1]
+
+
 @contextmanager
 def aloud() -> Iterator[None]:
     """Within `held`, tell the runner all the same."""

@@ -96,6 +96,13 @@ def span_of(path: str, node: ast.stmt | ast.expr | ast.arg) -> Span:
     return Span(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 
 
+def text_at(span: Span) -> str:
+    lines = [line.encode() for line in lines_of(span.path)[span.line - 1 : span.end_line]]
+    lines[-1] = lines[-1][: span.end_column]
+    lines[0] = lines[0][span.column :]
+    return b"".join(lines).decode()
+
+
 def variables_of(frame: FrameType) -> dict[str, Any]:
     """Before Python 3.13, `f_locals` leaves a copy in a function's frame, which would keep old tensors alive."""
     variables, code = frame.f_locals, frame.f_code

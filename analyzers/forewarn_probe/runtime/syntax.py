@@ -107,6 +107,11 @@ def around(path: str, line: int) -> list[ast.stmt]:
     ]
 
 
+def scope_at(path: str, line: int) -> Any:
+    """Return the innermost function that holds the line, or else the file's tree."""
+    return next((each for each in around(path, line)[::-1] if isinstance(each, Function)), None) or tree_of(path)
+
+
 def statement_at(at: At) -> Any:
     path, line, column = at
     return next((each for each in around(path, line)[::-1] if (each.lineno, each.col_offset) == (line, column)), None)

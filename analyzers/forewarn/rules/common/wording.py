@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from forewarn_probe.protocol import Size
+from forewarn_probe.protocol import Explanation, Size
 
 # Past the first, whole sentences are dropped. Only past the second is one cut.
 _LONG_REASON, _LONGEST_REASON = 200, 500
@@ -45,6 +45,11 @@ def explained(size: Size) -> str:
         return str(size.value)
     sign = " + " if size.source == "sum" else " × "
     return f"{size.value} ({sign.join(str(part.value) for part in size.parts)})"
+
+
+def left_unused(found: Explanation) -> str:
+    name = quote(found.name)
+    return f"nothing in its class calls {name}" if found.kind == "uncalled-layer" else f"{name} is never used"
 
 
 def follows_input(size: Size) -> bool:

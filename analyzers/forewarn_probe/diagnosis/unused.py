@@ -1,0 +1,109 @@
+"""Finds the layers that nothing calls and the values that nothing reads."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Container, Iterator
+from types import CodeType
+from typing import Any
+
+from torch import Tensor, nn
+
+from forewarn_probe.engine import calls, layers
+from forewarn_probe.runtime import syntax
+
+
+def layers_of(owner: nn.Module) -> dict[str, nn.Module]:
+    """Return, by name, the children that have not run and that no method of the class names after `__init__`."""
+    classes = [cls for cls in type(owner).__mro__ if cls in layers.user_classes]
+    methods = [method for cls in classes for name, method in vars(cls).items() if name != "__init__"]
+    named = {name for method in methods if (node := _definition(method)) for name in _attributes(node)}
+    children = dict(owner.named_children()) if classes and not isinstance(owner, nn.Sequential) else {}
+    used = {id(each) for name, child in children.items() if name in named for each in child.modules()}
+    return {
+        name: child
+        for name, child in children.items()
+        if id(child) not in used and not any(each in calls.state.passed for each in child.modules())
+    }
+
+
+def _definition(method: Any) -> ast.FunctionDef | None:
+    function = getattr(method, "fget", method) if isinstance(method, property) else method
+    return syntax.node_of(function) if isinstance(getattr(function, "__code__", None), CodeType) else None
+
+
+def _attributes(function: ast.AST) -> set[str]:
+    """Leave out `self.conv` in `self.conv.weight`: a method that initialises a layer does not call it."""
+    nodes = [each for each in ast.walk(function) if isinstance(each, ast.Attribute)]
+    initialised = {each.value for each in nodes if each.attr in ("weight", "bias")}
+    return {each.attr for each in nodes if each not in initialised}
+
+
+def values_in(scope: Any, names: Container[str] | None = None) -> list[Any]:
+    """Return the assignments in a function or a script that nothing reads.
+
+    With `names`, look at those variables alone, and at parameters too.
+    """
+    nodes = list(syntax.own_nodes(ast.Module(scope.body, [])))
+    inner = [each for each in nodes if isinstance(each, (*syntax.Function, ast.ClassDef, ast.Lambda))]
+    parameters = scope.args.args if isinstance(scope, syntax.Function) else []
+    stores = [
+        each
+        for node in nodes
+        if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value and not _is_a_shape(node.value)
+        for each in _targets(node)
+        if not each.id.startswith("_") and (names is None or each.id in names)
+    ]
+    return [
+        *(each for each in parameters if names and each.arg in names and not _reads(scope.body, each.arg)),
+        *(each for each in stores if not _is_read_later(each, scope) and not _reads(inner, each.id)),
+    ]
+
+
+def results_in(scope: Any) -> list[ast.Call]:
+    """Return the calls whose result is dropped, such as `x.flatten(1)` on a line of its own."""
+    statements = (each for each in syntax.own_nodes(ast.Module(scope.body, [])) if isinstance(each, ast.Expr))
+    return [each.value for each in statements if isinstance(each.value, ast.Call) and _makes_a_tensor(each.value)]
+
+
+def _targets(node: ast.Assign | ast.AnnAssign) -> Iterator[ast.Name]:
+    for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        yield from (each for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name))
+
+
+def _is_a_shape(node: ast.expr) -> bool:
+    """It is usual to unpack all sizes and need only some."""
+    node = node.value if isinstance(node, ast.Subscript) else node
+    return syntax.last_name(getattr(node, "func", node)) in ("shape", "size")
+
+
+def _makes_a_tensor(call: ast.Call) -> bool:
+    name = syntax.last_name(call.func)
+    is_an_op = (hasattr(Tensor, name) or hasattr(nn.functional, name)) and name != "backward"
+    return not name.endswith("_") and (is_an_op or syntax.dotted(call.func)[:-1] == ["self"])
+
+
+def _reads(nodes: list[Any], name: str) -> bool:
+    return any(
+        (isinstance(each, ast.Name) and each.id == name and isinstance(each.ctx, ast.Load))
+        or (isinstance(each, ast.AugAssign) and syntax.dotted(each.target) == [name])
+        for node in nodes
+        for each in ast.walk(node)
+    )
+
+
+def _is_read_later(store: ast.Name, scope: ast.AST) -> bool:
+    """Follow the statements after an assignment, out through the blocks around it, until one reads or rebinds it."""
+    statement = syntax.statement_of(store)
+    while statement is not scope:
+        parent = syntax.parent_of(statement)
+        block = next(each for _, each in ast.iter_fields(parent) if isinstance(each, list) and statement in each)
+        for later in block[block.index(statement) + 1 :] if isinstance(statement, ast.stmt) else ():
+            if _reads([later], store.id):
+                return True
+            if isinstance(later, ast.Assign) and store.id in syntax.names_bound(*later.targets):
+                return False
+        if isinstance(parent, (ast.For, ast.While, ast.Try)) and _reads([parent], store.id):
+            return True
+        statement = parent
+    return False
