@@ -46,6 +46,8 @@ SIZES = {
     "a name": ("WIDTH = 289\n" + net(size="WIDTH"), False),
     "the same channels in another map": (net(size="200"), False),
     "the same in a view": (net("return self.fc(self.conv(x).view(-1, 200))", size="200"), False),
+    "a square image of another size": (net("return self.fc(x.flatten(1))", example="torch.rand(2, 3, 8, 12)", size="300").replace("self.conv = ", ""), False),
+    "a layer that is reached without its name": (net(PLAIN + " + getattr(self, 'bias')(x).sum()", "self.bias = nn.ReLU()"), True),
     "a file that may be stale": (net(example="torch.from_numpy(np.load('images.npy'))"), False),
     "a file that sets no size": ("np.load('images.npy')\n" + net(), True),
 }  # fmt: skip

@@ -33,8 +33,17 @@ def fits_otherwise(expected: int, got: int, factors: list[Size]) -> bool:
 
     A `cat`, a `chunk` or a pixel shuffle gives a multiple or a fraction. A pool or a crop keeps only the channels.
     """
-    channels = math.prod(each.value for each in factors if each.source == "layer")
-    return not got or not expected or 0 in (expected % got, got % expected, expected % channels if factors else 1)
+    if not got or not expected or expected % got == 0 or got % expected == 0:
+        return True
+    if channels := [each.value for each in factors if _is_from_a_layer(each)]:
+        return expected % math.prod(channels) == 0
+    # An image that is flattened as it comes: any number is some rectangle, so only a square one is a sign.
+    colours = {1, math.prod(each.value for each in factors[:-2])} if factors else set()
+    return any(each * math.isqrt(expected // each) ** 2 == expected for each in colours)
+
+
+def _is_from_a_layer(size: Size) -> bool:
+    return size.source == "layer" or any(map(_is_from_a_layer, size.parts))
 
 
 def _is_in_code(size: Size | None, files: Files) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Container, Iterator
-from types import CodeType
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,13 +13,18 @@ from torch import Tensor, nn
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.runtime import syntax
 
+# With these, a method can reach a layer that it does not name.
+_WITHOUT_A_NAME = ("getattr", "children", "named_children", "_modules")
+
 
 def layers_of(owner: nn.Module) -> dict[str, nn.Module]:
     """Return, by name, the children that have not run and that no method of the class names after `__init__`."""
-    classes = [cls for cls in type(owner).__mro__ if cls in layers.user_classes]
+    classes = [cls for cls in type(owner).__mro__ if not issubclass(nn.Module, cls)]
     methods = [method for cls in classes for name, method in vars(cls).items() if name != "__init__"]
-    named = {name for method in methods if (node := _definition(method)) for name in _attributes(node)}
-    children = dict(owner.named_children()) if classes and not isinstance(owner, nn.Sequential) else {}
+    named = {name for method in methods for name in _names_in(method)}
+    if type(owner) not in layers.user_classes or not named.isdisjoint(_WITHOUT_A_NAME):
+        return {}
+    children = dict(owner.named_children())
     used = {id(each) for name, child in children.items() if name in named for each in child.modules()}
     return {
         name: child
@@ -27,16 +33,18 @@ def layers_of(owner: nn.Module) -> dict[str, nn.Module]:
     }
 
 
-def _definition(method: Any) -> ast.FunctionDef | None:
-    function = getattr(method, "fget", method) if isinstance(method, property) else method
-    return syntax.node_of(function) if isinstance(getattr(function, "__code__", None), CodeType) else None
-
-
-def _attributes(function: ast.AST) -> set[str]:
-    """Leave out `self.conv` in `self.conv.weight`: a method that initialises a layer does not call it."""
-    nodes = [each for each in ast.walk(function) if isinstance(each, ast.Attribute)]
-    initialised = {each.value for each in nodes if each.attr in ("weight", "bias")}
-    return {each.attr for each in nodes if each not in initialised}
+def _names_in(method: Any) -> set[str]:
+    """Leave out `conv` in `self.conv.weight`: a method that initialises a layer does not call it."""
+    function = method.fget if isinstance(method, property) else method
+    if not isinstance(function, FunctionType):
+        return set()
+    if (definition := syntax.node_of(function)) is None:
+        return set(getattr(inspect.unwrap(function), "__code__", function.__code__).co_names)
+    nodes = list(ast.walk(definition))
+    initialised = {each.value for each in nodes if isinstance(each, ast.Attribute) and each.attr in ("weight", "bias")}
+    called = {each.func for each in nodes if isinstance(each, ast.Call)}
+    named = [each for each in nodes if isinstance(each, ast.Attribute) or each in called]
+    return {syntax.last_name(each) for each in named if each not in initialised}
 
 
 def values_in(scope: Any, names: Container[str] | None = None) -> list[Any]:
