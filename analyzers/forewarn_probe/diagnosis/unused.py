@@ -58,7 +58,7 @@ def values_in(scope: Any, names: Container[str] | None = None) -> list[Any]:
     stores = [
         each
         for node in nodes
-        if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value and not _is_a_shape(node.value)
+        if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value and _may_be_a_tensor(node.value)
         for each in _targets(node)
         if not each.id.startswith("_") and (names is None or each.id in names)
     ]
@@ -79,10 +79,11 @@ def _targets(node: ast.Assign | ast.AnnAssign) -> Iterator[ast.Name]:
         yield from (each for each in getattr(target, "elts", [target]) if isinstance(each, ast.Name))
 
 
-def _is_a_shape(node: ast.expr) -> bool:
-    """It is usual to unpack all sizes and need only some."""
+def _may_be_a_tensor(node: ast.expr) -> bool:
+    """It is usual to unpack all sizes of a shape and need only some."""
     node = node.value if isinstance(node, ast.Subscript) else node
-    return syntax.last_name(getattr(node, "func", node)) in ("shape", "size")
+    is_a_shape = syntax.last_name(getattr(node, "func", node)) in ("shape", "size")
+    return not is_a_shape and not isinstance(node, (ast.Constant, ast.JoinedStr))
 
 
 def _makes_a_tensor(call: ast.Call) -> bool:
