@@ -14,6 +14,7 @@ from forewarn_probe.runtime import places, search_path, syntax
 _ABSENT_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 _MACHINERY = ("importlib", "_frozen_importlib", "forewarn_probe")
 _ALIKE = 0.8
+_LEAST_WORDS = 10
 
 
 def is_a_mistake(error: ImportError) -> bool:
@@ -48,7 +49,8 @@ def _lacks_module(package: str, name: str) -> bool:
     """Other distributions may add modules to a package that has no code of its own, as to `google` and `nvidia`."""
     path = _source_of(package)
     text = path.read_bytes() if path else b""
-    return bool(text.strip()) and not name.startswith("_") and not re.search(b"extend_path|declare_namespace", text)
+    code = re.sub(rb"(?m)^\s*#.*|.*(extend_path|declare_namespace|__path__).*", b"", text)
+    return len(code.split()) > _LEAST_WORDS and not name.startswith("_")
 
 
 def _is_misspelt(package: str, name: str, statement: ast.AST | None) -> bool:

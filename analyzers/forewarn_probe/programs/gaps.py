@@ -84,7 +84,9 @@ def _judge(error: BaseException, model: nn.Module | None, stack: list[Place]) ->
         recovery.go_past(fault, error, faults.examine)
         if not fault.doubts:
             return FAULT
-        if known := next((each for each in fault.doubts if _bare(each) in run.gaps), None):
+        # A gap for which a batch was guessed is not reported, so it cannot stand for this error.
+        told = run.gaps.keys() - run.made_up_for
+        if known := next((each for each in fault.doubts if _bare(each) in told), None):
             return known
         hard = [each for each in fault.doubts if each.kind not in ABOUT_VALUES]
         doubt, raised = (hard or fault.doubts)[-1], faults.summary(error)

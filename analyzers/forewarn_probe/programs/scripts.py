@@ -60,7 +60,7 @@ def _judge_exit(exit: SystemExit) -> None:
     reasons = evidence.about(exit, [place.span() for place in stack], None)
     cause = exit.__context__ if isinstance(exit.__context__, Exception) else None
     if exit.code and _is_a_parsers(exit, cause):
-        words = getattr(cause, "format_message", cause.__str__)() if cause else ""  # click's names the option.
+        words = exit.code if isinstance(exit.code, str) else arguments.last_complaint()
         refusal = arguments.refusal(words or f"the script's parser rejects its arguments, and exits with {exit.code}")
         gaps.judge(refusal.with_traceback(exit.__traceback__))
     elif cause and exit.code:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import re
+import sys
+from collections import deque
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from forewarn_probe.engine import stages
@@ -21,13 +25,31 @@ given: list[str] | None = None
 context.own_variables(globals(), "given")
 
 
+_printed: deque[str] = deque(maxlen=50)
+context.on_reset(_printed.clear)
+
+
 def install() -> None:
+    patches.wrap(sys.stderr, "write", _remember)
     patches.put(argparse.ArgumentParser, parse_known_args=_parse)
     patches.put(argparse.ArgumentParser, error=_error)
 
 
+def _remember(real: Callable[[str], int], text: str) -> int:
+    count = real(text)
+    _printed.append(text)
+    return count
+
+
 def _error(self: argparse.ArgumentParser, message: str) -> NoReturn:
     raise refusal(message) from None
+
+
+def last_complaint() -> str:
+    """Return what a parser has said on standard error before it exits, without its usage and its frame."""
+    lines = [line.strip(" \u2502") for line in "".join(_printed).splitlines()]
+    start = max((at for at, line in enumerate(lines) if "error" in line.lower()), default=len(lines) - 1)
+    return " ".join(line for line in lines[start:][:3] if re.match(r"[\w'\"-]", line)).removeprefix("Error: ")
 
 
 def refusal(message: str) -> BaseException:
