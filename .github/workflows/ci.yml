@@ -56,7 +56,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - uses: mamba-org/setup-micromamba@v2
-      - run: tests/set_ups/install
+      - run: tests/set_ups/install oldest newest
         env:
           UV_TORCH_BACKEND: cpu
       - run: python scripts/test.py tests/set_ups -m other_interpreter
