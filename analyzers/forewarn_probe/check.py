@@ -13,9 +13,9 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from forewarn_probe import observers, stand_ins
+from forewarn_probe import machine, observers, stand_ins
 from forewarn_probe.diagnosis import faults, other_mode
-from forewarn_probe.engine import calls, cuda, layers, missing
+from forewarn_probe.engine import calls, cuda, edges, layers, missing
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
@@ -49,7 +49,7 @@ from forewarn_probe.protocol import (
 )
 from forewarn_probe.runtime import channel, context, doubts, patches, search_path
 from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import is_user_file, sources
+from forewarn_probe.runtime.places import sources
 from forewarn_probe.sizes import stage as sizes
 from forewarn_probe.sizes.fragile import SquareProducts
 from forewarn_probe.targets import selection
@@ -206,9 +206,11 @@ def install() -> None:
     search_path.note_libraries()
     modules.install()
     doubts.outside_trials, missing.on_use = gaps.note_doubt, gaps.on_use
-    cuda.install(is_user_file)
+    cuda.install()
+    edges.install()
     calls.install()
     selection.install_entry_points()
+    machine.install()
     stand_ins.install()
 
 

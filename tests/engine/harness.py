@@ -50,7 +50,8 @@ def run(program: str) -> Any:
 
 def run_acting_cuda(program: str) -> str | None:
     """The error, if any. Only for a process that is thrown away afterwards."""
-    cuda.install(lambda path: path == USER_FILE)
+    edges.install()
+    cuda.install()
     with weightless():
         error = run(program)
     return error and repr(error)

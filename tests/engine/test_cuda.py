@@ -48,9 +48,10 @@ ON_GPU = [
 ]
 WORKS = [
     "assert torch.cuda.is_available() and torch.cuda.device_count() == 1",
-    "assert not library('torch.cuda.is_available()')",
+    "assert library('torch.cuda.is_available()')",
+    "assert not library('torch.cuda.is_available()', __name__='triton.runtime')",
     "y = x.cuda(); assert y.is_cuda and not y.is_cpu and y.device == torch.device('cuda', 0) and y.get_device() == 0",
-    "assert library('(y.is_cuda, y.device.type)', y=x.cuda()) == (False, 'cpu')",
+    "assert library('(y.is_cuda, y.device.type)', y=x.cuda()) == (True, 'cuda')",
     "y = x.cuda(); assert not (x.is_cuda or y.cpu().is_cuda or y.to('cpu').is_cuda) and y.is_cuda",
     "assert not torch.zeros_like(x.cuda(), device='cpu').is_cuda and not x.copy_(x.cuda()).is_cuda",
     "assert x.to('mps').device.type == 'mps'",

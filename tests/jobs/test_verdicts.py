@@ -41,7 +41,7 @@ def ending(report):
         ("try:\n    from numpy import float_\nexcept ImportError:\n    pass", "finished"),
         ("open('data.csv')", "data"),
         ("import socket; socket.getaddrinfo('localhost', 80)", "network"),
-        ("import subprocess; subprocess.run(['true'])", "limit"),
+        ("import subprocess; subprocess.run(['python', 'other.py'])", "limit"),
     ],
 )
 def test_a_sure_failure_is_an_error_and_a_lack_has_its_kind(project, line, expected):

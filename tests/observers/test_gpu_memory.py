@@ -155,7 +155,7 @@ SHARDED = """
 @pytest.mark.parametrize(
     "wrap",
     [
-        "model = FSDP(model, auto_wrap_policy=ModuleWrapPolicy({nn.Linear}))",
+        "model = FSDP(model, auto_wrap_policy=ModuleWrapPolicy({nn.Linear}), device_id=0)",
         "[fully_shard(each, mp_policy=MixedPrecisionPolicy(torch.bfloat16)) for each in (*model, model)]",
         "parallelize_module(model.cuda(), mesh, {str(at): (ColwiseParallel, RowwiseParallel)[at % 2]() for at in range(16)})",
     ],

@@ -162,7 +162,7 @@ class Net(nn.Module):
         return self.down(torch.cat(parts, 1))
 if int(os.environ.get("RANK", -1)) != -1 and "WORLD_SIZE" in os.environ:
     assert torch.cuda.device_count() == int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("nccl")
+    dist.init_process_group("gloo")
 Net()(torch.rand(3, 4))
 """
 

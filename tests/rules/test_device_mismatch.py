@@ -184,7 +184,8 @@ INNOCENT = {
         "return self.fc(x) * (torch.arange(4) < lengths[:, None]).to(x.device)", script="model = Net().cuda()"
     ).replace("self, x)", "self, x, lengths)"),
     "wrapper moves the input": program(
-        script="nn.parallel.DistributedDataParallel(Net().cuda(), device_ids=[0])(torch.rand(2, 4))"
+        script="torch.distributed.init_process_group()\n"
+        "nn.parallel.DistributedDataParallel(Net().cuda(), device_ids=[0])(torch.rand(2, 4))"
     ),
     "causal mask that attention drops": program(
         f"return self.encode(x[:, None], {CAUSAL}(2))",

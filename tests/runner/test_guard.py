@@ -142,8 +142,8 @@ def test_harmless_code_runs(attempt, statement):
     assert attempt(statement) == []
 
 
-def test_the_search_for_fonts_is_refused_without_a_doubt(attempt):
-    statement = "exec('run([\"true\"])', {'__name__': 'matplotlib.font_manager', 'run': subprocess.run})"
+def test_a_librarys_own_program_is_refused_without_a_doubt(attempt):
+    statement = "exec(compile('run([\"true\"])', 'site-packages/fonts.py', 'exec'), {'run': subprocess.run})"
     assert attempt(statement) == ["raised"]
 
 

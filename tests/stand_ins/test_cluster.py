@@ -28,7 +28,7 @@ class Net(nn.Module):
         "x = x[int(os.environ['RANK']) :: int(os.getenv('WORLD_SIZE'))]",
         "x = x[:, : int(os.environ.get('WORLD_SIZE', 6))]",
         "dist.barrier(); x = self.norm(x)",
-        "dist.all_reduce(x, group=dist.new_group([0], backend='nccl')); dist.broadcast(x, 0)",
+        "dist.all_reduce(x, group=dist.new_group([0], backend='gloo')); dist.broadcast(x, 0)",
         "parts = [torch.empty_like(x)]; dist.all_gather(parts, x); x = torch.cat(parts, 1)",
         "dist.all_gather_into_tensor(torch.empty_like(x), x); dist.reduce_scatter_tensor(torch.empty_like(x), x)",
     ],
@@ -63,7 +63,7 @@ def test_a_spawned_worker_runs_as_rank_0(project, wrapped):
     "wrapped",
     [
         "fsdp.fully_shard(Net(), mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16))",
-        "fsdp.FullyShardedDataParallel(Net(), mixed_precision=fsdp.MixedPrecision(torch.bfloat16))",
+        "fsdp.FullyShardedDataParallel(Net(), mixed_precision=fsdp.MixedPrecision(torch.bfloat16), device_id=0)",
     ],
 )
 def test_a_sharded_model_runs_in_the_precision_of_its_policy(project, wrapped):
@@ -132,9 +132,9 @@ def test_what_this_machine_lacks_is_no_fault(project, top, step, reason):
 
 
 @pytest.mark.parametrize("use", ["assert isinstance(net, FSDPModule)", "net.weight.placements", "net.unshard()"])
-def test_what_only_a_sharded_model_has_is_no_error(project, use):
+def test_a_sharded_model_has_its_own_members(project, use):
     script = f"from torch.distributed.fsdp import FSDPModule, fully_shard\nnet = fully_shard(nn.Linear(4, 2))\n{use}"
-    project.check(script + "\nnet(torch.rand(3, 4))", stops=True)
+    project.check(script + "\nnet(torch.rand(3, 4))")
 
 
 def test_a_mesh_starts_the_group(project):

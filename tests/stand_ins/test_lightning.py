@@ -72,7 +72,7 @@ def test_a_model_from_a_checkpoint_is_not_built(project):
 
 @pytest.mark.parametrize(
     "step",
-    ["self.lr_schedulers().step()", "self.logger.experiment.add_image(batch)", "batch * self.scale"],
+    ["self.lr_schedulers().step()", "self.logger.experiment.add_histogram('x', batch)", "batch * self.scale"],
 )
 def test_a_step_has_what_a_real_trainer_gives(project, step):
     project.write(

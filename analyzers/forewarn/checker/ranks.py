@@ -6,7 +6,17 @@ from dataclasses import replace
 
 from forewarn.diagnostics.facts import Facts
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import ONE_RANK, Collective, Doubt, Fault, Frame, Gap, ScriptEnded, UnmatchedCollective
+from forewarn_probe.protocol import (
+    MOST_COLLECTIVES,
+    ONE_RANK,
+    Collective,
+    Doubt,
+    Fault,
+    Frame,
+    Gap,
+    ScriptEnded,
+    UnmatchedCollective,
+)
 
 
 def may_be_for_want_of_ranks(facts: Facts) -> bool:
@@ -57,6 +67,35 @@ def joined(facts: Facts, of_last: Facts, number: int) -> Facts:
 
 
 def _unmatched(first: ScriptEnded, last: ScriptEnded, number: int) -> Fault | None:
+    """Each group that has both ranks is compared by itself."""
+    groups = [each.group for each in (*first.collectives, *last.collectives) if {0, number} <= set(each.group or ())]
+    for group in [None, *{str(each): each for each in groups}.values()]:
+        one, other = (
+            replace(run, collectives=[e for e in run.collectives if e.group == group]) for run in (first, last)
+        )
+        if fault := _unmatched_in(one, other, number):
+            return fault
+        is_whole = max(len(first.collectives), len(last.collectives)) < MOST_COLLECTIVES
+        if (
+            is_whole
+            and _repeated(one) == _repeated(other)
+            and (fault := _unmatched_in(_tail(one), _tail(other), number))
+        ):
+            return fault
+    return None
+
+
+def _repeated(run: ScriptEnded) -> set[object]:
+    return {each.span for each in run.collectives if each.is_repeated}
+
+
+def _tail(run: ScriptEnded) -> ScriptEnded:
+    """However many turns were skipped, the ranks are in step again once their last loop has ended."""
+    tail = list(itertools.takewhile(lambda each: not each.is_repeated, reversed(run.collectives)))[::-1]
+    return replace(run, collectives=[replace(each, after_a_cut=False) for each in tail], is_cut=False)
+
+
+def _unmatched_in(first: ScriptEnded, last: ScriptEnded, number: int) -> Fault | None:
     for one, other in itertools.zip_longest(first.collectives, last.collectives):
         if not (_is_known(one, first) and _is_known(other, last)):
             break

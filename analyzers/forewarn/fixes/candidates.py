@@ -54,6 +54,7 @@ from forewarn_probe.protocol import (
     OutOfMemory,
     OverwrittenTensor,
     RankMismatch,
+    RecurrentInEval,
     ReshapeMismatch,
     RetainedGraph,
     ShapeMismatch,
@@ -68,6 +69,7 @@ from forewarn_probe.protocol import (
     UnusedParameters,
     Variant,
     WeightsMismatch,
+    WrongDevice,
     WrongFormat,
     WrongLossInput,
     WrongMode,
@@ -188,7 +190,15 @@ def _by_kind(mismatch: Mismatch, spot: Spot) -> Iterator[Proposal]:
                 yield from layout.input_sizes(got, files)
                 resized = sizes.propose(Resize(got, got.value + 1, 0.0), files)
                 yield from (Proposal(-0.5, each.cause) for each in resized)
-        case UnpackMismatch() | WrongFormat() | FrozenLoss() | StaleWeights() | BadGradient():
+        case (
+            UnpackMismatch()
+            | WrongFormat()
+            | FrozenLoss()
+            | StaleWeights()
+            | BadGradient()
+            | RecurrentInEval()
+            | WrongDevice()
+        ):
             pass
         case _:
             assert_never(mismatch)

@@ -41,6 +41,7 @@ from forewarn_probe.protocol import (
     FrozenLoss,
     NonScalarLoss,
     OverwrittenTensor,
+    RecurrentInEval,
     StaleWeights,
 )
 
@@ -80,6 +81,9 @@ def check(fault: Fault, spot: Spot) -> Finding | None:
         case FreedGraph():
             message = "`backward()` goes through a graph that an earlier `backward()` has freed"
             hint = "`detach()` what the two passes share, such as a state or a generated batch, or add the losses."
+        case RecurrentInEval():
+            message = "`backward()` goes through a recurrent layer in evaluation mode, which cuDNN refuses"
+            hint = "Call `.train()` on that layer, or run it under `torch.backends.cudnn.flags(enabled=False)`."
         case BadGradient():
             message = re.sub(r"[Ff]unction (\w+)Backward", r"`\1.backward`", one_line(fault.message))
             hint = "Return one gradient for each argument of `forward`, in that argument's shape."

@@ -36,14 +36,44 @@ import libcst.matchers as m
 
 from forewarn.rules.common.spot import Finding, Spot
 from forewarn.rules.common.wording import quote
-from forewarn_probe.protocol import DeviceMismatch, Fault, Span
+from forewarn_probe.protocol import DeviceMismatch, DeviceProblem, Fault, Span, WrongDevice
 
 CODE = "device-mismatch"
 MISPLACED, ON_GPU = range(2)
+_PROBLEMS: dict[DeviceProblem, tuple[str, str]] = {
+    "cpu-generator": (
+        "The generator is on the CPU, but the numbers are drawn on the GPU",
+        'Use `torch.Generator("cuda")`.',
+    ),
+    "gpu-generator": (
+        "The generator is on the GPU, but the numbers are drawn on the CPU",
+        "Pass `device=` too, or use a generator on the CPU.",
+    ),
+    "gradient": (
+        "The gradient is on the CPU, but the output is on the GPU",
+        "Make it with `torch.ones_like`, or move it.",
+    ),
+    "nccl": ("NCCL takes only tensors on the GPU, and this one is on the CPU", "Move it with `.to(device)` first."),
+    "optimizer": (
+        "The optimiser's state is on the CPU, but its weights are on the GPU",
+        "Move the model before you build the optimiser or load its state.",
+    ),
+    "pinned": (
+        "Only tensors on the CPU can be pinned, and these are on the GPU",
+        "Leave the data on the CPU, or turn `pin_memory` off.",
+    ),
+    "worker": (
+        "The loader's workers are forked, and cannot use tensors on the GPU",
+        "Leave the data on the CPU and move each batch, or pass `num_workers=0`.",
+    ),
+}
 
 
 def check(fault: Fault, spot: Spot) -> Finding | None:
     mismatch = fault.mismatch
+    if isinstance(mismatch, WrongDevice):
+        message, hint = _PROBLEMS[mismatch.problem]
+        return spot.finding(CODE, message, op=fault.op, hint=hint, related=[])
     if not isinstance(mismatch, DeviceMismatch):
         return None
     message, hint = _words(mismatch, spot)

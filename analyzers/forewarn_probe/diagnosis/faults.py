@@ -16,6 +16,7 @@ from forewarn_probe import guard
 from forewarn_probe.diagnosis import evidence, explanations, imports, internal, recovery, variants
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
 from forewarn_probe.engine import calls, layers, missing, stages
+from forewarn_probe.engine.cuda import refusals
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import failed_call, recorder
 from forewarn_probe.guard import overlay
@@ -124,7 +125,7 @@ def excuse(error: BaseException) -> Doubt | None:
     """Why the error is no evidence against the code, if it is none."""
     span = place_of(error)
     if overlay.is_a_folder_never_made(error):
-        return None
+        return Doubt("refused", "start a process", span) if stages.current.has_skipped_a_program else None
     if lack := missing.behind(str(error)):
         return lack
     link: BaseException | None = error
@@ -187,7 +188,7 @@ def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
         innermost = None
     owner = receiver(frames[0][0]) if frames else None
     root = owner if isinstance(owner, nn.Module) else model
-    mismatch = diagnose(
+    mismatch = refusals.behind(error) or diagnose(
         Scene(error, innermost.module if innermost else None, innermost.inputs if innermost else [], root)
     )
     in_function = calls.state.kind == "comment" and len(frames) > 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, is_dataclass
@@ -184,6 +185,8 @@ def _is_put_together(module: nn.Module) -> bool:
 
 def _on_build(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
     _build(self, *args, **kwargs)
+    if threading.get_ident() != threading.main_thread().ident:
+        return
     for each in observer.attached:
         each.on_build()
     frames = list(itertools.islice(user_frames(), 16))
@@ -260,6 +263,8 @@ def _on_parameter(cls: type[nn.Parameter], data: Any = None, requires_grad: bool
 
 
 def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    if threading.get_ident() != threading.main_thread().ident:
+        return _call(module, *args, **kwargs)
     if running or state.in_backward or internals.tracing_state():
         return run_module(module, args, kwargs)
     # A method such as `encode` calls layers, and these are no examples.

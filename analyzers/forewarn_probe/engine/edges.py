@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from forewarn_probe.engine.cuda import kernels, moves, placement, precision
-from forewarn_probe.engine.hollow import composites, fallback, initialisers, reads
+import torch
+from torch.overrides import TorchFunctionMode
+
+from forewarn_probe.engine.cuda import attention, generators, kernels, moves, placement, precision, refusals
+from forewarn_probe.engine.hollow import composites, fallback, initialisers, marks, reads
+from forewarn_probe.runtime import patches
+from forewarn_probe.torch_compat import internals
 
 _HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
     **placement.HANDLERS,
+    **attention.HANDLERS,
     **kernels.HANDLERS,
     **reads.HANDLERS,
     **composites.HANDLERS,
@@ -32,6 +38,8 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
     try:
         if not kwargs:
             return handler(func, args, {}) if handler else func(*args)
+        if kwargs.get("generator") is not None:
+            generators.check(args, kwargs)
         if "device" in kwargs or "pin_memory" in kwargs:
             return placement.with_device_option(handler or _plainly, func, args, kwargs)
         return handler(func, args, kwargs) if handler else func(*args, **kwargs)
@@ -44,3 +52,24 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any] | None) -> Any:
 
 def _plainly(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return func(*args, **kwargs)
+
+
+class Unrecorded(TorchFunctionMode):
+    """Gives the GPU to code that runs outside the recorder: hooks and checkpoints in a backward pass, and threads."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        return _call(func, args, kwargs)
+
+
+def _run_backward(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Torch has filled in each gradient that was not given.
+    for output, gradient in zip(*args[:2]):
+        is_given = isinstance(output, torch.Tensor) and isinstance(gradient, torch.Tensor) and gradient.ndim
+        if is_given and marks.is_on_gpu(output) and not marks.is_on_gpu(gradient):
+            refusals.refuse("gradient")
+    with Unrecorded():
+        return real(*args, **kwargs)
+
+
+def install() -> None:
+    patches.wrap(torch.autograd, internals.RUN_BACKWARD, _run_backward)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn, optim
@@ -16,16 +16,6 @@ if TYPE_CHECKING:
     from forewarn_probe.engine.record import Op, Value
 
 RunModule = Callable[[nn.Module, tuple[Any, ...], dict[str, Any]], Any]
-
-
-class Sharding(NamedTuple):
-    units: list[nn.Module]
-    """Each is gathered as a whole, but for the units within it. Inner ones come first."""
-    ranks: int
-    dtype: torch.dtype | None
-    """That of the gathered weights, where it is not their own."""
-    reshards: bool
-    """Whether a unit is let go of between its forward pass and its backward pass."""
 
 
 class Observer:
@@ -65,15 +55,12 @@ class Observer:
     def on_optimizer(self, optimizer: optim.Optimizer) -> None:
         """It has been built."""
 
-    def on_replica(self, wrapper: nn.Module, is_on_all_ranks: bool) -> None:
-        """DDP has wrapped a model."""
+    def on_resize(self, storage: torch.UntypedStorage) -> None:
+        """FSDP has freed a storage in place, or given it its memory back."""
 
-    def around_replica(self, run: Callable[[], Any], wrapper: nn.Module) -> Any:
-        """A forward pass through DDP."""
-        return run()
-
-    def on_sharding(self, sharding: Sharding) -> None:
-        """FSDP is about to share a model's weights out among the ranks."""
+    def gpu_memory(self, reset: bool) -> tuple[int, int] | None:
+        """Return the bytes that are in use on the GPU and their peak, where this observer counts them."""
+        return None
 
     def on_mode(self, module: nn.Module, training: bool) -> None:
         """The user's code has called `train` or `eval`."""
@@ -115,12 +102,6 @@ def backward(run: Callable[[], object], roots: list[Tensor], whole: bool) -> Non
     for each in attached:
         run = functools.partial(each.around_backward, run, roots, whole)
     run()
-
-
-def replicated(run: Callable[[], Any], wrapper: nn.Module) -> Any:
-    for each in attached:
-        run = functools.partial(each.around_replica, run, wrapper)
-    return run()
 
 
 def skip(run: Callable[[], object], loop: Any, turns: int) -> None:

@@ -192,6 +192,17 @@ class Recorder(TorchFunctionMode):
         return result
 
 
+class Beside(edges.Unrecorded):
+    """The function mode of another thread, whose ops would disturb the record. It only tells which op has failed."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        try:
+            return super().__torch_function__(func, types, args, kwargs)
+        except Exception as error:
+            note_failure(error, func, args, kwargs or {})
+            raise
+
+
 def recorded(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For a function that no mode sees."""
 

@@ -24,6 +24,8 @@ class Progress:
     """The tensors that have had a gradient, by their ids."""
     skipped_work: int = 0
     """What the turns that were skipped would have cost."""
+    skipped_seconds: float = 0
+    has_skipped_a_program: bool = False
     short_batch: int | None = None
     """The rows of the batch that was last loaded, if it is the short one at the end of a loader."""
     guesses: dict[str, None] = field(default_factory=dict)
@@ -34,6 +36,9 @@ class Progress:
     ranks: int | None = None
     """The same, or how many the script has spawned."""
     rank: int = 0
+    gpus: int = 1
+    """How many the node has. It has as many as the job asks for."""
+    gpu_memory: int | None = None
     gpu: int | None = 0
     """The current one. None where something may have chosen another."""
     has_joined: bool = False
@@ -44,8 +49,8 @@ class Progress:
     rounds: list[Rounds] = field(default_factory=list)
     may_be_uneven: bool = False
     """Whether the ranks may take different numbers of turns."""
-    alike: int = 1
-    """How many ranks a library would start, of which one stands for all."""
+    cut_at: set[Span] = field(default_factory=set)
+    """The user's calls within which a library's loop was cut."""
     unknown: dict[Unknown, None] = field(default_factory=dict)
     """What the run has met that a count of memory cannot follow."""
     cost: Cost | None = None

@@ -45,7 +45,6 @@ UNAUDITED: dict[str, list[wrapping.Wrap]] = {
     "socket": [(f"socket.{method}", outside.connect, "") for method in ("connect", "connect_ex", "sendto", "listen")],
     "multiprocessing.process": [("BaseProcess.start", outside.start_process, "")],
     "multiprocessing.util": [("spawnv_passfds", outside.start_process, "")],
-    "multiprocessing.shared_memory": [("SharedMemory.__init__", outside.start_process, "")],  # It starts a tracker.
     "dbm": [("open", files.open_by_mode, "0:file 1:flag")],
     "torch": [
         ("save", files.write, "1:f"),

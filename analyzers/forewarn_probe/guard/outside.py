@@ -9,6 +9,7 @@ from typing import Any
 
 from forewarn_probe.guard.refusal import Refused, refuse
 from forewarn_probe.protocol import Doubt
+from forewarn_probe.runtime.places import is_user_file
 
 # These ask the system about itself through `ldconfig`, `uname` and the like, often while a library is imported.
 _SYSTEM_LOOKUPS = ("ctypes.util", "platform", "uuid")
@@ -29,12 +30,14 @@ def bind(_socket: Any, address: Any) -> None:
 
 
 def start_process(*_: Any) -> None:
-    callers = {frame.f_globals.get("__name__") for frame, _line in traceback.walk_stack(sys._getframe())}
-    if "matplotlib.font_manager" in callers:
-        # Its first import runs `fc-list` and does well without, which casts no doubt on any model.
+    frames = [frame for frame, _line in traceback.walk_stack(sys._getframe())]
+    if any(each.f_globals.get("__name__") in _SYSTEM_LOOKUPS for each in frames):
+        return
+    paths = (each.f_code.co_filename for each in frames if "forewarn_probe" not in str(each.f_globals.get("__name__")))
+    if "-packages" in next((each for each in paths if "-packages" in each or is_user_file(each)), ""):
+        # A library that asks `nvidia-smi` or `fc-list` does well without, which casts no doubt on any model.
         raise Refused(Doubt("refused", "start a process"))
-    if callers.isdisjoint(_SYSTEM_LOOKUPS):
-        refuse("start a process")
+    refuse("start a process")
 
 
 def send_signal(pid: int, number: int) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 import functools
+import gc
 import io
 import os
 import pathlib
@@ -21,8 +21,8 @@ from forewarn_probe.guard.overlay import Overlay, real
 
 _open = io.open
 _thread = threading.local()
-# The import system reads libraries, and `programs/modules.py` finds what a program has written.
-_LEFT_AS_THEY_ARE = ("posix", "nt", "_io", "forewarn_probe", "importlib", "_frozen_importlib")
+# The import system uses these. `programs/modules.py` finds the modules that a program has written.
+_LEFT_AS_THEY_ARE = ("posix", "nt", "_io", __name__)
 
 
 def _redirected(original: Callable[..., Any], act: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,10 +51,10 @@ def _redirected(original: Callable[..., Any], act: Callable[..., Any]) -> Callab
 
 
 def _open_file(disk: Overlay, name: str, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("opener"):
-        _thread.inside = False  # The opener calls `os.open` itself.
-        return _open(name, mode, *args, **kwargs)
-    if set(mode) & set("wax+"):
+    if opener := kwargs.get("opener"):
+        _thread.inside = False  # The opener calls `os.open` itself, and the guard judges that.
+        where, kwargs["opener"] = os.devnull, lambda _, flags: opener(name, flags)
+    elif set(mode) & set("wax+"):
         where = disk.to_write(name, keep="w" not in mode, follow="x" not in mode)
     else:
         where = disk.to_read(name)
@@ -62,7 +62,7 @@ def _open_file(disk: Overlay, name: str, mode: str = "r", *args: Any, **kwargs: 
         if (buffer := disk.on_read(where)) is not None:
             return _unsaved(buffer, name, mode)
     file: Any = _open(where, mode, *args, **kwargs)
-    if file.writable():
+    if file.writable() and not opener:
         disk.log.open_files[file] = disk.path_of(name)
     if where != name:
         getattr(getattr(file, "buffer", file), "raw", file).name = name
@@ -230,12 +230,17 @@ def install() -> None:
     _replace_everywhere(replacements)
 
 
+def _is_left_alone(variables: dict[str, Any]) -> bool:
+    return any(variables is vars(sys.modules[name]) for name in _LEFT_AS_THEY_ARE if name in sys.modules)
+
+
 def _replace_everywhere(replacements: dict[Any, Any]) -> None:
-    """Also where a module has kept one under a name of its own, as `tarfile` and `tokenize` keep `open`."""
+    """Also where code has kept one since its import, as `tarfile` and NumPy keep `open`."""
     by_id = {id(original): function for original, function in replacements.items()}
-    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] not in _LEFT_AS_THEY_ARE]
     # Before Python 3.11, pathlib keeps them in a class.
-    for owner in (builtins, *modules, getattr(pathlib, "_NormalAccessor", SimpleNamespace())):
-        for name, value in list(getattr(owner, "__dict__", {}).items()):
-            if id(value) in by_id:
-                setattr(owner, name, staticmethod(by_id[id(value)]) if isinstance(owner, type) else by_id[id(value)])
+    accessor = getattr(pathlib, "_NormalAccessor", SimpleNamespace())
+    for name in [name for name, value in vars(accessor).items() if id(value) in by_id]:
+        setattr(accessor, name, staticmethod(by_id[id(vars(accessor)[name])]))
+    for holder in gc.get_referrers(*replacements):
+        if type(holder) is dict and holder is not vars(real) and not _is_left_alone(holder):
+            holder.update({key: by_id[id(value)] for key, value in holder.items() if id(value) in by_id})

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import os
+import tempfile
 import threading
+from types import SimpleNamespace
 from typing import Any
 
 from forewarn_probe.runtime import patches
@@ -61,7 +64,22 @@ class _SemLock:
 def install() -> None:
     patches.put(importlib.import_module("_multiprocessing"), SemLock=_SemLock)
     when_imported("multiprocessing.heap", lambda module: patches.put(module.Arena, _dir_candidates=[]))
+    when_imported("multiprocessing.shared_memory", _in_the_scratch_folder)
     when_imported("torch", lambda torch: patches.put(torch.Tensor, share_memory_=_already_shared))
+
+
+def _in_the_scratch_folder(module: Any) -> None:
+    def path_of(name: str) -> str:
+        return os.path.join(tempfile.gettempdir(), name.lstrip("/"))
+
+    def open_file(name: str, flags: int, mode: int = 0o600) -> int:
+        return os.open(path_of(name), flags, mode)
+
+    patches.put(
+        module, _posixshmem=SimpleNamespace(shm_open=open_file, shm_unlink=lambda name: os.remove(path_of(name)))
+    )
+    tracker = importlib.import_module("multiprocessing.resource_tracker")  # It is another process.
+    patches.put(tracker, register=patches.nothing, unregister=patches.nothing)
 
 
 def _already_shared(tensor: Any) -> Any:

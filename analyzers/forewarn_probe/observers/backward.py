@@ -11,6 +11,7 @@ from torch import Tensor
 
 from forewarn_probe.diagnosis import evidence, sizes
 from forewarn_probe.engine import calls, layers, observer, stages
+from forewarn_probe.engine.cuda import kernels, refusals
 from forewarn_probe.engine.observer import Observer
 from forewarn_probe.engine.record import InPlaceWrite, Op, history, recorder, value_of
 from forewarn_probe.flow.trace import ABOUT_VALUES
@@ -27,6 +28,7 @@ from forewarn_probe.protocol import (
     Mismatch,
     NonScalarLoss,
     OverwrittenTensor,
+    RecurrentInEval,
     Span,
     StaleWeights,
 )
@@ -73,9 +75,9 @@ class BackwardPasses(Observer):
             channel.emit(Hazard(Fault(None, type(error).__name__, str(error)[:2000], stack, op, None, mismatch, found)))
         if faults:
             raise doubts.Unavailable(found[-1] if found else Doubt("fault", ""))
-        if isinstance(error, doubts.Unavailable) or raised_in(error):
+        if isinstance(error, doubts.Unavailable) or raised_in(error) or refusals.behind(error):
             raise error
-        raise doubts.Unavailable(Doubt("backward", str(error)[:200], call.span))
+        raise doubts.Unavailable(Doubt("backward", str(error)[:200], call.span)) from error
 
     def on_step(self, optimizer: torch.optim.Optimizer) -> None:
         """A step counts only after a gradient."""
@@ -105,6 +107,8 @@ def _explain(
             yield [call], None, DetachedLoss(by=cut.name.strip("_"), at=cut.place.span())
         elif calls.state.program.mode == "script":
             yield [call], None, FrozenLoss()
+    elif message == kernels.RECURRENT_IN_EVAL:
+        yield [call], None, RecurrentInEval()
     elif "a second time" in message:
         yield [call], None, FreedGraph(at=previous)
     elif (bad := _BAD_FUNCTION.search(message)) and any(cls.__name__ == bad[1] for cls in layers.user_classes):

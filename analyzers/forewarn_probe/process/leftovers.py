@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import threading
 
 import torch
@@ -20,7 +21,10 @@ def any_there() -> bool:
     if threading.active_count() > 1 or any(_REGISTERS.search(places.sources[path]) for path in places.user_files):
         return True
     return (
-        any(_patches_a_library(places.sources[path]) for path in places.user_files) or torch.is_inference_mode_enabled()
+        any(_patches_a_library(places.sources[path]) for path in places.user_files)
+        or torch.is_inference_mode_enabled()
+        or "accelerate.state" in sys.modules  # It keeps its first settings.
+        or (torch.distributed.is_available() and torch.distributed.is_initialized())
     )
 
 

@@ -57,8 +57,11 @@ def account(run: Program) -> ScriptEnded:
         guesses,
         not_run,
         list(run.batches.values()),
-        run.progress.ranks or run.progress.alike,
-        run.progress.collectives,
+        run.progress.ranks or 1,
+        [
+            replace(each, is_repeated=True) if each.span in run.progress.cut_at else each
+            for each in run.progress.collectives
+        ],
         run.progress.is_cut,
         run.progress.cost,
         run.progress.rounds,

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
+from forewarn_probe.machine import workers
 from forewarn_probe.programs import gaps, program
 from forewarn_probe.protocol import Doubt, Stopped
 from forewarn_probe.runtime import channel, context, places
@@ -98,6 +99,8 @@ class _Clock:
                 channel.keep_alive()
                 return
             self.spent += elapsed
+            if is_blocked:  # As on a plain lock.
+                workers.start_pending()
             if self.spent >= self._limit * _SHARE_BEFORE_WINDING_UP:
                 wait = _RETRY
                 self._wind_up(is_blocked or _may_interrupt(frame))

@@ -15,6 +15,7 @@ from forewarn_probe.engine.record import running
 from forewarn_probe.programs import batches, branches, gaps, loops, program
 from forewarn_probe.runtime.places import receiver
 from forewarn_probe.runtime.syntax import At
+from forewarn_probe.torch_compat import internals
 
 
 class Hooks(threading.local):
@@ -102,6 +103,7 @@ class Hooks(threading.local):
     def forward(self, owner: Any) -> Any:
         """`model.forward(x)` counts as a call of the model."""
         plain = isinstance(owner, nn.Module) and type(owner).__call__ is nn.Module.__call__
+        plain = plain and not internals.has_forward_hooks(owner)  # It passes them by, as FSDP's.
         from_outside = plain and self._steers() and receiver(sys._getframe(1)) is not owner and not in_a_model()
         return owner if from_outside else owner.forward
 

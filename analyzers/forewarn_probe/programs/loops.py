@@ -15,6 +15,7 @@ from forewarn_probe.engine import calls, observer, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import index_of
+from forewarn_probe.machine import clock
 from forewarn_probe.programs import batches, carried, gaps, goals, program, tallies
 from forewarn_probe.programs.carried import MOST_COPIES
 from forewarn_probe.programs.decisions import Observation, Values, is_volatile
@@ -40,7 +41,8 @@ _END: Any = object()
 
 def over(at: At, source: Any, frame: FrameType, told: Any = None) -> Any:
     """`told` is for a comprehension, and hears where turns are missing."""
-    source = source.iterable if type(source) is progress.Bar else source
+    if type(source).__module__.startswith("tqdm.") and type(inner := getattr(source, "iterable", None)) is range:
+        source.n, source = len(inner), inner  # So that it can be skipped through at once.
     if (
         type(source) in (list, tuple, dict, str, set)
         and len(source) <= _MOST_LISTED
@@ -284,6 +286,7 @@ class Loop:
         counted = tallies.gains(self._visits, self.turn + 1, self.turn + 1 + skipped)
         observer.skip(lambda: carried.advance(self.states, skipped, counted, node, self._frame, cut), self, skipped)
         loaders.advance(skipped)
+        clock.skip_turns(skipped)
         self._state = carried.snapshot()
         self._holes.append((self.turn + 1 - sum(count for _, count in self._holes), skipped))
         self.turn += skipped
@@ -311,6 +314,8 @@ class Loop:
 
 def _inner(items: Any) -> list[Any]:
     """What `enumerate`, `zip` or `map` draws from."""
+    if type(items) is progress.Counted:
+        return _inner(items.inner)
     if type(items) not in (enumerate, zip, map):
         return [items]
     given = items.__reduce__()[1]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from forewarn_probe.engine import calls, defaults, stages
 from forewarn_probe.flow import trace
 from forewarn_probe.guard import overlay
+from forewarn_probe.machine.cluster import launcher
 from forewarn_probe.programs import handlers
 from forewarn_probe.protocol import Doubt, Gap, GuessedBatch, Launch, Plan, Span
 from forewarn_probe.runtime import context, search_path
@@ -35,7 +36,13 @@ class Program:
         self.mode: str | None = None
         """`script`, `function` or `comment`. With None, the hooks let all code run as it is."""
         self.trace = trace.Trace()
-        self.progress = stages.Progress(launched=launch.ranks, ranks=launch.ranks, rank=launch.rank)
+        self.progress = stages.Progress(
+            launched=launch.ranks,
+            ranks=launch.ranks,
+            rank=launch.rank,
+            gpus=launch.ranks or 1,
+            gpu_memory=plan.gpu_memory,
+        )
         self.overlay = overlay.Overlay(fallback="" if launch.folder else plan.root)
         dependencies.watch(self.overlay)
 
@@ -97,6 +104,8 @@ class Program:
     def _start(self) -> None:
         sys.path[:] = _fresh[0]
         _set_environment(_fresh[1])
+        if self.launch.ranks:
+            os.environ.update(launcher.as_torchrun(self.launch.rank, self.launch.ranks))
         defaults.restore(defaults.Defaults())
         sys.argv = [self.path, *(self.launch.arguments or ())]
         search_path.enter(self.path, self.plan.root, self.launch.folder if self.launch.as_module else None)

@@ -12,6 +12,7 @@ from typing import Any
 from forewarn_probe.diagnosis import evidence, faults
 from forewarn_probe.engine import observer
 from forewarn_probe.engine.missing import Missing
+from forewarn_probe.machine import workers
 from forewarn_probe.programs import compiling, coverage, deadline, gaps, modules, program
 from forewarn_probe.protocol import CallSite, Doubt
 from forewarn_probe.runtime import channel, places, syntax
@@ -28,6 +29,8 @@ def run(as_main: bool) -> ModuleType:
         try:
             while units:
                 _execute(units.popleft(), module)
+            for failure in workers.finish():
+                gaps.judge(failure)
         except SystemExit as error:
             _judge_exit(error)
         except (KeyboardInterrupt, deadline.TimeUp):

@@ -154,6 +154,16 @@ class DeviceMismatch(_Mismatch):
     """The index of each operand's, where they are on two."""
 
 
+DeviceProblem = Literal["cpu-generator", "gpu-generator", "gradient", "nccl", "optimizer", "pinned", "worker"]
+
+
+@dataclass(frozen=True)
+class WrongDevice(_Mismatch):
+    """A call that takes only what is on the CPU, or only what is on the GPU."""
+
+    problem: DeviceProblem = "pinned"
+
+
 @dataclass(frozen=True)
 class AllPairs(_Mismatch):
     """A column and a row broadcast to a square."""
@@ -257,6 +267,10 @@ class FreedGraph(_Mismatch):
 
     at: Span | None = None
     """The pass before it."""
+
+
+class RecurrentInEval(_Mismatch):
+    """cuDNN's recurrent layers have no backward pass in evaluation mode."""
 
 
 class BadGradient(_Mismatch):
@@ -373,7 +387,14 @@ if sys.version_info >= (3, 10):
     )
     CheckpointMismatch = AbsentEntry | NotWeights | UnsafeGlobal | WrongFormat | WeightsMismatch
     BackwardError = (
-        OverwrittenTensor | NonScalarLoss | DetachedLoss | FrozenLoss | StaleWeights | FreedGraph | BadGradient
+        OverwrittenTensor
+        | NonScalarLoss
+        | DetachedLoss
+        | FrozenLoss
+        | StaleWeights
+        | FreedGraph
+        | BadGradient
+        | RecurrentInEval
     )
     LearningFault = NeverTrained | StaleGradients | WrongLossInput | WrongMode | MixedSamples | RetainedGraph
     Mismatch = (
@@ -381,6 +402,7 @@ if sys.version_info >= (3, 10):
         | DtypeMismatch
         | IndexMismatch
         | DeviceMismatch
+        | WrongDevice
         | AllPairs
         | CheckpointMismatch
         | BackwardError

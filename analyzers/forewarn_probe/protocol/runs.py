@@ -11,6 +11,8 @@ from forewarn_probe.protocol.places import Span
 
 ONE_RANK = "a world of one rank"
 """The guess where nobody has given their number."""
+MOST_COLLECTIVES = 2000
+"""Of one rank, that are kept."""
 STAGES = ("forward", "loss", "backward", "step", "evaluation", "save")
 
 
@@ -65,6 +67,10 @@ class Collective(Message):
     """Its tensor, where all ranks must pass the same."""
     is_certain: bool
     after_a_cut: bool
+    is_repeated: bool = False
+    """Whether it comes within a loop that may have been cut."""
+    group: list[int] | None = None
+    """Its ranks, unless they are all."""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType
 from typing import Any
 
 from forewarn_probe.runtime import context
+from forewarn_probe.runtime.places import is_user_file
 
 Member = tuple[Any, str, Any]
 """A module or a class, a name in it, and a value."""
@@ -84,6 +86,17 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
         return original(*args, **kwargs)
 
     put(owner, **{name: wrapper})
+
+
+def for_the_user(module: Any, name: str, stand_in: Callable[..., Any]) -> None:
+    """Replace a function for the calls that come from the user's files."""
+    original = getattr(module, name)
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (stand_in if is_user_file(sys._getframe(1).f_code.co_filename) else original)(*args, **kwargs)
+
+    # A native function does not bind to an object, as a Python one does where a class holds it.
+    put(module, **{name: choose if isinstance(original, FunctionType) else functools.partial(choose)})
 
 
 def is_misuse(error: TypeError, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -7,7 +7,6 @@ from forewarn_probe.stand_ins import (
     arguments,
     arrays,
     checkpoints,
-    cluster,
     excuses,
     hugging_face,
     hydra,
@@ -18,7 +17,6 @@ from forewarn_probe.stand_ins import (
     submodules,
     trackers,
     training,
-    wrappers,
 )
 from forewarn_probe.stand_ins.vision import package as torchvision
 
@@ -27,7 +25,7 @@ def install() -> None:
     """No library is imported here."""
     faults.excusers.append(excuses.explain)
     for part in (
-        arguments, arrays, checkpoints, cluster, hugging_face, hydra, kernels, lightning, loaders, progress,
-        torchvision, trackers, training, wrappers, submodules,
+        arguments, arrays, checkpoints, hugging_face, hydra, kernels, lightning, loaders, progress,
+        torchvision, trackers, training, submodules,
     ):  # fmt: skip
         part.install()

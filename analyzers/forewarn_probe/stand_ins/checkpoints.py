@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime import context, doubts, patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.patches import nothing
 from forewarn_probe.stand_ins import packages
@@ -20,6 +21,8 @@ from forewarn_probe.stand_ins.weights.unread import unread
 
 # They load what they have just saved.
 _EXPORTERS = ("torch._", "torch.export", "torch.onnx", "torch.storage")
+_metadata: dict[str, Any] = context.own({})
+"""That of each safetensors file which the run has saved."""
 
 
 def _torch_load(*args: Any, **kwargs: Any) -> Any:
@@ -50,8 +53,35 @@ def _save(real: Callable[..., Any], /, obj: Any, f: Any, *args: Any, **kwargs: A
         storing.save(obj, f)
 
 
-def _save_file(tensors: Any, filename: Any, *_: Any, **__: Any) -> None:
+def _save_file(tensors: Any, filename: Any, metadata: Any = None, **_: Any) -> None:
+    """The checks are those of safetensors' `_flatten`."""
+    weights = {name: each for name, each in tensors.items() if type(each) in (torch.Tensor, nn.Parameter)}
+    first_names: dict[object, str] = {}
+    for name, each in weights.items():
+        if not each.is_contiguous():
+            raise ValueError(f"You are trying to save a non contiguous tensor: `{name}`. Call `.contiguous()` on it")
+        place = id(each.untyped_storage()), each.storage_offset()
+        if each.numel() and not each.is_meta and (first := first_names.setdefault(place, name)) != name:
+            raise RuntimeError(f"Some tensors share memory: `{first}` and `{name}`. Use `save_model` for tied weights")
     storing.save(tensors, filename, as_safetensors=True)
+    _metadata[os.path.abspath(filename)] = metadata
+
+
+class _Opened(nullcontext):  # type: ignore[type-arg]
+    """What `safe_open` gives for a file that the run has saved."""
+
+    def __init__(self, filename: Any, device: Any) -> None:
+        super().__init__(self)
+        tensors, metadata = _load_file(filename, device), _metadata[os.path.abspath(filename)]
+        self.get_tensor = self.get_slice = tensors.__getitem__
+        self.keys = self.offset_keys = lambda: sorted(tensors)
+        self.metadata = lambda: metadata
+
+
+def _safe_open(filename: Any, framework: Any = "pt", device: Any = "cpu", **options: Any) -> Any:
+    if os.path.abspath(filename) in _metadata:
+        return _Opened(filename, device)
+    return packages.real("safetensors", "safe_open")(filename, framework, **options)
 
 
 def _save_model(model: nn.Module, filename: Any, *_: Any, **__: Any) -> None:
@@ -76,6 +106,7 @@ def install() -> None:
     patches.put(torch.hub, load=_hub_load, load_state_dict_from_url=unread)
     for function in (_load_file, _load_model, _save_file, _save_model):
         packages.replace(f"safetensors.torch.{function.__name__[1:]}", function)
+    packages.replace("safetensors.safe_open", _safe_open)
     when_imported("torch.utils.model_zoo", lambda module: patches.put(module, load_url=unread))
     when_imported("safetensors.torch", _change_safetensors)
     when_imported("torchvision.models._api", lambda module: patches.put(module.WeightsEnum, get_state_dict=unread))

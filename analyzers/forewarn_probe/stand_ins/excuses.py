@@ -10,18 +10,19 @@ import torch
 
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, export_requests, layers, stages
+from forewarn_probe.engine.cuda import refusals
+from forewarn_probe.engine.cuda.audience import KERNEL_PACKAGES
 from forewarn_probe.engine.cuda.runtime import Event, Properties, Stream
 from forewarn_probe.flow import trace
 from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.runtime.places import frames_of, is_user_file, last_link
-from forewarn_probe.stand_ins import arguments, packages, wrappers
+from forewarn_probe.stand_ins import arguments, packages
 from forewarn_probe.stand_ins.progress import Bar
 from forewarn_probe.stand_ins.trackers import Inert
 from forewarn_probe.stand_ins.vision.pictures import Picture
 from forewarn_probe.stand_ins.weights.unread import UnreadCheckpoint
-from forewarn_probe.stand_ins.wrappers import FullyShardedDataParallel
 
-stand_in_classes: list[type] = [Bar, Event, Inert, Properties, Stream, FullyShardedDataParallel]
+stand_in_classes: list[type] = [Bar, Event, Inert, Properties, Stream]
 _EXPORT_TOOLS = ("torch.jit", "torch.export", "torch.onnx", "torch._inductor", "torch.utils.mobile", "onnx")
 _ABSENT = re.compile(
     r"(?i)no such file|NO_SUCHFILE|file.* (does not|doesn't) exist|(can't|cannot|unable to|failed to) open"
@@ -29,10 +30,10 @@ _ABSENT = re.compile(
 )
 # A plugin or an environment variable that a config needs.
 _OF_HYDRAS_SET_UP = re.compile(r"Could not (find|load) '?hydra/|Environment variable '\S+' not found")
-_KERNELS = {
-    "apex", "bitsandbytes", "causal_conv1d", "cupy", "deepspeed", "flash_attn", "liger_kernel", "mamba_ssm",
-    "transformer_engine", "triton", "xformers",
-}  # fmt: skip
+# The rest of `torch.distributed` needs other ranks to be there.
+_SIMULATED = tuple(
+    f"torch.distributed.{name}" for name in ("c10d_logger", "device_mesh", "distributed_c10d", "fsdp", "tensor")
+)
 
 
 def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
@@ -59,7 +60,7 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
     # A wrapper from one of these packages may have called back into the user's code, which then is to blame.
     last = max((at for at, frame in enumerate(frames) if is_user_file(frame.f_code.co_filename)), default=-1)
     modules = [str(frame.f_globals.get("__name__")) for frame in frames[last + 1 :]]
-    if any(module.partition(".")[0] in _KERNELS for module in modules):
+    if any(module.partition(".")[0] in KERNEL_PACKAGES for module in modules):
         return "kernel", ""
     if any(frame.f_code.co_name == "<module>" and frame.f_code.co_filename[0] != "<" for frame in frames[last + 1 :]):
         return "library", ""
@@ -67,12 +68,15 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
         return "export", ""
     if _ABSENT.search(text) and modules and not modules[-1].startswith(("forewarn_probe", "torch.nn")):
         return "failed", ""  # Native code has errors of its own for a file, and does not see the overlay.
-    if modules and modules[0].startswith("torch.distributed."):
+    if modules and modules[0].startswith("torch.distributed.") and not _is_simulated(error, modules[0]):
         return "hardware", ""
-    names = frames[last].f_code.co_names
-    if isinstance(error, (AssertionError, AttributeError)) and wrappers.only_if_sharded.intersection(names):
-        return "hardware", "the shards of `fully_shard`"
     return None if modules else _explain_own(error, frames[-1])
+
+
+def _is_simulated(error: BaseException, module: str) -> bool:
+    """An assertion in there may be about what this machine only acts."""
+    is_about_the_call = not isinstance(error, AssertionError) and stages.current.ranks is not None
+    return bool(refusals.behind(error)) or (is_about_the_call and module.startswith(_SIMULATED))
 
 
 def _lacking_member(error: BaseException) -> str | None:

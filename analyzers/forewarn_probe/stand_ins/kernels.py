@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
+from forewarn_probe.engine import calls
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import patches
@@ -28,6 +30,10 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, rank: int, options: dict[str, Any])
     layout = "(batch_size, seqlen, num_heads, head_size)" if rank == 4 else "(total, num_heads, head_size)"
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         _require(tensor.dim() == rank, f"{name} must have shape {layout}, not {list(tensor.shape)}")
+    if calls.state.kind == "call-site":  # An example that is only about shapes need not be on a GPU.
+        _require(q.dtype in (torch.float16, torch.bfloat16), "FlashAttention only support fp16 and bf16 data type")
+        _require(q.dtype == k.dtype == v.dtype, "query, key and value must have the same dtype")
+        _require(all(map(marks.is_on_gpu, (q, k, v))), "FlashAttention takes only tensors on the GPU")
     _require(
         q.shape[-1] <= _LARGEST_HEAD, f"FlashAttention forward only supports head dimension at most {_LARGEST_HEAD}"
     )
@@ -35,7 +41,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, rank: int, options: dict[str, Any])
     wanted = [*q.shape[: rank - 3], *k.shape[-3:-1], q.shape[-1]]
     for name, tensor in (("k", k), ("v", v)):
         _require(list(tensor.shape) == wanted, f"{name} must have shape {wanted}, not {list(tensor.shape)}")
-    result = q.contiguous().clone()
+    # Each operand gets its gradient.
+    result = q.contiguous() + 0 * (k.sum() + v.sum()).to(q.dtype)
     marks.add(result, marks.TAINTED)
     return result
 

@@ -1,14 +1,16 @@
-"""A `DataLoader` that loads only the batches that a run uses, with no workers."""
+"""A `DataLoader` that loads only the batches that a run uses. One worker stands for all, on the same thread."""
 
 from __future__ import annotations
 
 import copy
 import itertools
+import multiprocessing
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -16,13 +18,17 @@ from torch.utils import data
 from torch.utils.data import DataLoader, IterableDataset
 
 from forewarn_probe.engine import observer, stages
+from forewarn_probe.engine.cuda import refusals
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.runtime import context, patches
 from forewarn_probe.runtime.places import is_user_file
-from forewarn_probe.stand_ins import labels, library_loops
+from forewarn_probe.stand_ins import labels, library_loops, progress
+from forewarn_probe.torch_compat import internals
 
 # These may give the items in any order, so the dataset's own will do.
-_UNSELECTIVE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
+_UNSELECTIVE = (data.SequentialSampler, data.RandomSampler)
 _END: Any = object()
 
 
@@ -64,8 +70,12 @@ class Batches:
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
         self._is_stream = isinstance(loader.dataset, IterableDataset)
-        self._keys = _stream(loader) if self._is_stream else _indices(loader)
-        self._ahead = next(self._keys, _END)
+        self._worker = internals.worker_info(loader) if loader.num_workers else None
+        with internals.as_worker(self._worker):
+            if self._worker and loader.worker_init_fn:
+                loader.worker_init_fn(0)
+            self._keys = _stream(loader) if self._is_stream else _indices(loader)
+            self._ahead = next(self._keys, _END)
         self._taken = self._loaded = 0
         self._latest: Any = _END
 
@@ -96,7 +106,11 @@ class Batches:
         return keys
 
     def __next__(self) -> Any:
-        if not state.in_a_loop and is_user_file(sys._getframe(1).f_code.co_filename):
+        with internals.as_worker(self._worker):
+            return self._next(by_the_user=is_user_file(_asker(sys._getframe(1)).f_code.co_filename))
+
+    def _next(self, by_the_user: bool) -> Any:
+        if not state.in_a_loop and by_the_user:
             state.drawn_from.add(self)
         elif not state.in_a_loop and self._taken == library_loops.TURNS - 1 and self.remaining() not in (0, 1):
             library_loops.note_cut()
@@ -139,11 +153,28 @@ class Batches:
             items = [dataset[key] for key in keys]
         is_short = is_batched and self._taken > 1 and len(keys) < getattr(loader.batch_sampler, "batch_size", 0)
         stages.current.short_batch = len(keys) if is_short else None
-        batch = loader.collate_fn(items)
+        with internals.as_worker(None):  # In a worker, torch's own would put the batch into shared memory.
+            batch = loader.collate_fn(items)
+        if (loader.pin_memory or loader.num_workers) and any(map(marks.is_on_gpu, leaves(batch, Tensor))):
+            if loader.num_workers and _forks(loader):
+                refusals.refuse("worker")
+            if loader.pin_memory:
+                refusals.refuse("pinned")
         for each in observer.attached if is_batched else ():
             each.on_batch(batch, len(keys))
         recorder.work = max(recorder.work, work + (len(keys) // 2 if is_batched else 1))
         return batch
+
+
+def _asker(frame: FrameType) -> FrameType:
+    """A progress bar asks on its caller's behalf."""
+    return frame.f_back if frame.f_back and frame.f_globals.get("__name__") == progress.__name__ else frame
+
+
+def _forks(loader: DataLoader[Any]) -> bool:
+    """As workers start on Linux, unless the code has chosen another way. Since Python 3.14 they do not."""
+    context = loader.multiprocessing_context or multiprocessing
+    return context.get_start_method(allow_none=True) in ("fork", *[None] * (sys.version_info < (3, 14)))
 
 
 def _copied(batch: Any) -> Any:
@@ -181,6 +212,11 @@ def _indices(loader: DataLoader[Any]) -> Iterator[Any]:
 def _pool(batches: Any, dataset: Any) -> Sequence[Any] | None:
     """The keys of a sampler that may give them in any order, so that this one will do."""
     sampler: Any = batches.sampler if type(batches) is data.BatchSampler else None
+    if isinstance(sampler, data.DistributedSampler) and sampler.shuffle and len(sampler) <= len(dataset):
+        # Over the epochs a rank may get any item.
+        return list(dict.fromkeys([*labels.extremes(dataset, range(len(dataset))), *range(len(sampler))]))[
+            : len(sampler)
+        ]
     if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(dataset):
         return range(len(sampler))
     if isinstance(sampler, data.SubsetRandomSampler):

@@ -1,17 +1,34 @@
-"""tqdm, installed or not: it hands on what it is given, and starts no thread."""
+"""tqdm hands on what it is given in a way that a loop can still be cut. `Bar` stands in where it is not installed."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from forewarn_probe.runtime import patches
+from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.stand_ins import packages, trackers
+
+
+class Counted:
+    """In place of tqdm's generator, which would hide how many items are left."""
+
+    def __init__(self, bar: Any) -> None:
+        self.inner, self._bar = iter(bar.iterable), bar
+
+    def __iter__(self) -> Counted:
+        return self
+
+    def __next__(self) -> Any:
+        item = next(self.inner)
+        self._bar.n += 1
+        return item
 
 
 class Bar:
     n = 0
     write = staticmethod(nothing)
-    clear = close = display = refresh = reset = unpause = update = nothing
+    clear = close = display = refresh = reset = unpause = nothing
     set_description = set_description_str = set_postfix = set_postfix_str = nothing
 
     def __init__(self, iterable: Any = None, desc: Any = None, total: Any = None, *_: Any, **options: Any) -> None:
@@ -19,7 +36,10 @@ class Bar:
         self.total = len(iterable) if total is None and _has_length(iterable) else total
 
     def __iter__(self) -> Any:
-        return iter(self.iterable)
+        return Counted(self)
+
+    def update(self, n: Any = 1) -> None:
+        self.n += n
 
     def __len__(self) -> int:
         return len(self.iterable) if self.total is None else int(self.total)
@@ -47,6 +67,9 @@ def _trange(*bounds: int, **options: Any) -> Bar:
 
 
 def install() -> None:
+    when_imported("tqdm.std", lambda it: patches.put(it.tqdm, __iter__=lambda bar: Counted(bar), monitor_interval=0))
+    if trackers.is_installed("tqdm"):
+        return
     for module in ("tqdm", "tqdm.auto", "tqdm.autonotebook", "tqdm.notebook", "tqdm.std"):
         packages.replace(f"{module}.tqdm", Bar)
         packages.replace(f"{module}.trange", _trange)

@@ -1,19 +1,32 @@
-"""Trackers and plots do nothing, installed or not."""
+"""The clients of services do nothing, installed or not. Neither do plots and TensorBoard where they are absent."""
 
 from __future__ import annotations
 
 import dis
+import importlib.util
+import os
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from forewarn_probe.stand_ins import packages
 
-_PACKAGES = (
-    "aim", "clearml", "comet_ml", "IPython.display", "matplotlib", "mlflow", "mpl_toolkits", "neptune", "plotly",
-    "pylab", "seaborn", "swanlab", "tensorboard_logger", "tensorboardX",
-    "torch.utils.tensorboard", "trackio", "visdom", "wandb",
+_SERVICES = (
+    "aim", "clearml", "comet_ml", "IPython.display", "mlflow", "neptune", "plotly", "swanlab", "tensorboard_logger",
+    "trackio", "visdom", "wandb",
 )  # fmt: skip
+# These run for real where the package that they need is installed.
+_WRITERS = {
+    **dict.fromkeys(["matplotlib", "mpl_toolkits", "pylab"], "matplotlib"),
+    "seaborn": "seaborn",
+    "tensorboardX": "tensorboardX",
+    "torch.utils.tensorboard": "tensorboard",
+}
+
+
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
 
 
 class Inert:
@@ -75,10 +88,21 @@ class _Wandb(Inert):
         self.config.update(config)
         return self
 
+    @property
+    def dir(self) -> str:
+        return tempfile.gettempdir()
+
     def agent(self, sweep: Any, function: Any = None, *args: Any, **kwargs: Any) -> None:
         if function:
             function()
 
 
+class _Writer(Inert):
+    def SummaryWriter(self, log_dir: Any = None, *args: Any, logdir: Any = None, **kwargs: Any) -> Inert:  # noqa: N802
+        os.makedirs(log_dir or logdir or "runs", exist_ok=True)
+        return self
+
+
 def install() -> None:
-    packages.inert.update(dict.fromkeys(_PACKAGES, Inert()), wandb=_Wandb())
+    absent = [name for name, needed in _WRITERS.items() if not is_installed(needed)]
+    packages.inert.update({**dict.fromkeys(_SERVICES, Inert()), **dict.fromkeys(absent, _Writer()), "wandb": _Wandb()})

@@ -28,7 +28,6 @@ def install() -> None:
         patches.wrap(owner, "zero_grad", _on_zero_grad)
     for name in ("train", "eval"):
         patches.wrap(torch.nn.Module, name, _on_mode)
-    packages.patch("time.sleep", nothing)
     # A test runner would catch each error. The tests are called one by one instead.
     packages.replace("unittest.main", nothing)
     packages.replace("pytest.main", nothing)

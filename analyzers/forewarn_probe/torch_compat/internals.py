@@ -14,6 +14,7 @@ from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
+from torch.utils.data._utils import worker as _worker
 
 _C: Any = torch._C
 _COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
@@ -30,14 +31,13 @@ call_module = torch.nn.Module._call_impl
 no_function_modes = _C.DisableTorchFunction
 no_dispatch_modes = _C._DisableTorchDispatch
 device_constructors = _device_constructors
+unscale_gradients = torch._amp_foreach_non_finite_check_and_unscale_
+push_dispatch_mode, pop_dispatch_mode = _C._push_on_torch_dispatch_stack, _C._pop_torch_dispatch_stack
 parse_to = _C._nn._parse_to
 traced_convolution = aten._convolution.default
 # What `trunc_normal_` calls. Replacing it also reaches code that has imported the public name.
 RUN_BACKWARD = "_engine_run_backward"
 TRUNC_NORMAL = "_no_grad_trunc_normal_"
-DEFAULT_GROUP = "_get_default_group"
-IGNORED_BY_DDP = "_ddp_params_and_buffers_to_ignore"
-SET_STATIC_GRAPH = "_set_static_graph"
 
 
 def default_device() -> torch.device | None:
@@ -117,15 +117,29 @@ def pass_for_torchs_own(event: type, stream: type) -> None:
         bases._StreamBase.register(stream)
 
 
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks or module._forward_hooks)
+
+
 def children_of(module: torch.nn.Module) -> dict[str, Any]:
     """The module's own table, which may be edited."""
     return module._modules
 
 
-def fake_store() -> Any:
-    from torch.testing._internal.distributed.fake_pg import FakeStore  # It registers the `fake` backend.
+def worker_info(loader: Any) -> Any:
+    """Return what a loader's first worker is told. That of a stream is the only one, so that it gives every item."""
+    workers = 1 if isinstance(loader.dataset, torch.utils.data.IterableDataset) else loader.num_workers
+    return _worker.WorkerInfo(id=0, num_workers=workers, seed=0, dataset=loader.dataset)
 
-    return FakeStore()
+
+@contextmanager
+def as_worker(info: Any) -> Iterator[None]:
+    outer = _worker._worker_info
+    _worker._worker_info = info
+    try:
+        yield
+    finally:
+        _worker._worker_info = outer
 
 
 def safe_globals() -> dict[str, Any]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from forewarn_probe.engine.cuda import (
-    audience,
     compilation,
     constructors,
+    generators,
     kernels,
     moves,
     parallel,
@@ -17,11 +15,8 @@ from forewarn_probe.engine.cuda import (
 )
 
 
-def install(is_user_file: Callable[[str], bool]) -> None:
+def install() -> None:
     """Patch, for the life of the process, what `edges.call` cannot reach."""
-    first = audience.is_user_file is None
-    audience.is_user_file = is_user_file
-    if first:
-        for part in (compilation, constructors, kernels, parallel, precision, runtime):
-            part.install()
-        moves.install(placement.wants_gpu)
+    for part in (compilation, constructors, generators, kernels, parallel, precision, runtime):
+        part.install()
+    moves.install(placement.wants_gpu)

@@ -1,4 +1,4 @@
-"""Ways to make something on a GPU that name no `device=`: defaults, legacy types, generators and checkpoints."""
+"""Ways to make something on a GPU that name no `device=`: defaults, legacy types and checkpoints."""
 
 from __future__ import annotations
 
@@ -40,7 +40,6 @@ def install() -> None:
         patches.put(torch.cuda, **{f"{name}Tensor": _LegacyType(f"{name}Tensor", (), {"__module__": "torch.cuda"})})
     _default_device()
     _default_type()
-    _generators()
     _checkpoints()
 
 
@@ -68,19 +67,6 @@ def _default_type() -> None:
         torch.set_default_device("cuda" if on_gpu else None)
 
     patches.put(torch, set_default_tensor_type=set_default_tensor_type)
-
-
-def _generators() -> None:
-    original = torch.Generator
-
-    class OnCpu(type):
-        def __call__(cls, device: Any = "cpu") -> Any:
-            return original("cpu" if wants_gpu(device) else device)
-
-        def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, original)
-
-    patches.put(torch, Generator=OnCpu("Generator", (), {"__module__": "torch"}))
 
 
 def _checkpoints() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.engine import stages
-from forewarn_probe.engine.cuda import moves
-from forewarn_probe.engine.cuda.audience import user_is_asking
+from forewarn_probe.engine.cuda import moves, refusals
+from forewarn_probe.engine.cuda.audience import caller_is_told
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.runtime import context
 from forewarn_probe.torch_compat import internals
@@ -20,8 +20,8 @@ from forewarn_probe.torch_compat import internals
 _GPUS = ("cuda", "mps", "xpu", "xla")
 _GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
 _CPU = torch.device("cpu")
-# What a library is told. It equals the CPU, but `device=x.device` hands this very object back.
-_DISGUISED = torch.device("cpu")
+# What torch's own code is told. It equals the CPU, but `device=x.device` hands this very object back.
+DISGUISED = torch.device("cpu")
 _latest = torch.device("cuda", 0)
 context.own_variables(globals(), "_latest")
 _unsure: dict[torch.device, torch.device] = context.own({})
@@ -37,7 +37,7 @@ def wants_gpu(device: Any) -> bool:
     if type(device) is int and device >= 0:
         device = f"cuda:{device}"
     if not (isinstance(device, (str, torch.device)) and _GPU_NAME.fullmatch(str(device))):
-        return device is _DISGUISED
+        return device is DISGUISED
     kind, _, index = str(device).partition(":")
     _latest = torch.device(kind, int(index or 0))
     if kind in when_asked_for:
@@ -95,17 +95,19 @@ def _index_in(device: Any) -> int | None:
     return int(index) if index.isdecimal() and int(index) < _MOST_GPUS else stages.current.gpu
 
 
-def offer(model: torch.nn.Module) -> None:
-    """For a library that would move the model to the GPU, and that runs on the CPU here."""
+def adopt(tensors: Iterable[Tensor]) -> None:
+    """Mark what torch's own code would have made on the GPU, or moved there, had it been told of one."""
     with internals.no_function_modes():
-        for tensor in (*model.parameters(), *model.buffers()):
-            marks.add(tensor, marks.OFFERED)
+        for tensor in tensors:
+            marks.add(tensor, 0 if tensor.is_meta else marks.GPU)
 
 
 def with_device_option(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if func is internals.parse_to:
         return run(func, args, kwargs)
     if kwargs.get("pin_memory"):
+        if wants_gpu(kwargs.get("device")) and caller_is_told():
+            refusals.refuse("pinned")
         kwargs = {**kwargs, "pin_memory": False}
     if kwargs.get("device") is None:
         return run(func, args, kwargs)
@@ -136,11 +138,11 @@ def _to_gpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    result = placed(func(*args, **kwargs), False, args[0])
-    if isinstance(result, Tensor) and marks.is_accelerated(result):
-        result = result.to(result.dtype, copy=True)
-        marks.remove(result, marks.OFFERED)
-    return result
+    return placed(func(*args, **kwargs), False, args[0])
+
+
+def _pin(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return refusals.refuse("pinned") if marks.is_on_gpu(args[0]) else args[0]
 
 
 def _type(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -164,42 +166,42 @@ def _follow(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _explicit(device: Any) -> Any:
     """A device that torch can parse without a GPU."""
-    return _latest if (type(device) is int or device is _DISGUISED) and wants_gpu(device) else device
+    return _latest if (type(device) is int or device is DISGUISED) and wants_gpu(device) else device
 
 
 def _parse_device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if "device" in kwargs:
         kwargs = {**kwargs, "device": _explicit(kwargs["device"])}
-    if func is torch.device and args and args[0] is _DISGUISED:
-        return _DISGUISED
+    if func is torch.device and args and args[0] is DISGUISED:
+        return DISGUISED
     result = func(*map(_explicit, args[:1]), *args[1:], **kwargs)
     if args and _is_unsure(args[0]):
-        return _some_gpu() if func is torch.device else (_some_gpu(), *result[1:])
+        return some_gpu() if func is torch.device else (some_gpu(), *result[1:])
     return result
 
 
 def _is_unsure(device: Any) -> bool:
-    return device is _DISGUISED or (isinstance(device, torch.device) and _unsure.get(device) is device)
+    return device is DISGUISED or (isinstance(device, torch.device) and _unsure.get(device) is device)
 
 
-def _some_gpu() -> torch.device:
+def some_gpu() -> torch.device:
     return _unsure.setdefault(_latest, torch.device(_latest.type, _latest.index))
 
 
 def _shown_on_gpu(tensor: Tensor) -> bool:
-    return marks.is_on_gpu(tensor) and user_is_asking()
+    return marks.is_on_gpu(tensor) and caller_is_told()
 
 
 def _device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not marks.is_on_gpu(args[0]):
         return func(*args)
-    return _device_of(args[0]) if user_is_asking() else _DISGUISED
+    return _device_of(args[0]) if caller_is_told() else DISGUISED
 
 
 def _device_of(tensor: Tensor) -> torch.device:
     if (index := marks.index_of(tensor)) is not None:
         return torch.device(_latest.type, index)
-    return _some_gpu()
+    return some_gpu()
 
 
 def _get_device(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -214,7 +216,6 @@ def _getter(name: str) -> Any:
     return getattr(Tensor, name).__get__
 
 
-QUESTIONS = {*map(_getter, ("device", "is_cuda", "is_cpu")), Tensor.get_device}
 HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([Tensor.to, Tensor.type_as], _to),
     **dict.fromkeys([Tensor.cuda, Tensor.xpu], _to_gpu),
@@ -225,6 +226,5 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     _getter("device"): _device,
     Tensor.cpu: _to_cpu,
     Tensor.type: _type,
-    Tensor.pin_memory: lambda func, args, kwargs: args[0],
-    Tensor.record_stream: lambda func, args, kwargs: None,
+    Tensor.pin_memory: _pin,
 }

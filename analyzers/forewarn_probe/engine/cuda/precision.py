@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from forewarn_probe.engine.cuda import audience
+from forewarn_probe.engine.cuda import audience, moves
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import call_with, leaves, walk
 from forewarn_probe.runtime import context, patches
@@ -37,15 +38,14 @@ def install() -> None:
             # CUDA takes float32 as a way to say "off", where the CPU warns.
             device_type, dtype = "cpu", dtype or torch.float16
             enabled = enabled and dtype in _REDUCED
-        self.caller = audience.caller_outside_torch()
+        self.is_the_cpus = not self.acted and (audience.is_told(sys._getframe(1)) or type(self) is not autocast)
         original_init(self, device_type, dtype, enabled, cache_enabled)
 
     def enter(self: Any) -> Any:
         original_enter(self)
-        # A library asks for the CPU's only because it has been told of no GPU.
-        if torch.is_autocast_enabled("cpu") and (self.acted or self.caller == "library"):
+        if torch.is_autocast_enabled("cpu") and self.acted:
             _casts[:] = _casts or [autocast_lists.as_on_cuda(_cast)]
-        elif torch.is_autocast_enabled("cpu") and self.caller == "user":
+        elif torch.is_autocast_enabled("cpu") and self.is_the_cpus:
             _act_the_cpu()
         if self.acted:
             # No op looks at CUDA's own switches, but code may ask for them.
@@ -70,7 +70,11 @@ def _act_the_cpu() -> None:
 
 def _cast(name: str, policy: str, arguments: Any) -> Any:
     tensors = [each for each in leaves(arguments, Tensor) if each.is_floating_point()]
-    if name == "binary_cross_entropy" and any(map(marks.is_on_gpu, tensors)):
+    is_on_gpu = any(map(marks.is_on_gpu, tensors))
+    # A model's file need not move anything, and is still written for a GPU.
+    if moves.lines and not is_on_gpu:
+        return arguments
+    if name == "binary_cross_entropy" and is_on_gpu:
         raise RuntimeError(
             "binary_cross_entropy and BCELoss are unsafe to autocast. "
             "Pass the logits to binary_cross_entropy_with_logits or BCEWithLogitsLoss"

@@ -1,8 +1,9 @@
-"""`torch.cuda` and its kin: one idle GPU a rank, with all its memory free."""
+"""`torch.cuda` and its kin: the card's properties, its counters of memory, and streams that never wait."""
 
 from __future__ import annotations
 
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,10 +11,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 
-from forewarn_probe.engine import stages
-from forewarn_probe.engine.cuda.audience import for_user
-from forewarn_probe.runtime import patches
+from forewarn_probe.engine import observer, stages
+from forewarn_probe.engine.cuda.audience import is_told, when_told
+from forewarn_probe.protocol import CUDA_CONTEXT, Doubt
+from forewarn_probe.runtime import doubts, patches
 from forewarn_probe.runtime.places import user_frames
 from forewarn_probe.torch_compat import internals
 
@@ -23,7 +26,7 @@ class Properties(SimpleNamespace):
 
 
 _PROPERTIES = Properties(
-    name="GPU",
+    name="NVIDIA A100-SXM4-80GB",
     major=8,
     minor=0,
     total_memory=80 << 30,
@@ -50,13 +53,12 @@ _PROPERTIES = Properties(
 _COMMANDS = """
     empty_cache init ipc_collect manual_seed manual_seed_all seed seed_all
     set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream set_sync_debug_mode synchronize
-    reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached reset_peak_memory_stats
+    reset_accumulated_memory_stats
 """.split()  # noqa: SIM905
-_ZEROS = """
-    initial_seed memory_usage utilization
-    memory_allocated memory_cached memory_reserved max_memory_allocated max_memory_cached max_memory_reserved
-    current_allocated_memory driver_allocated_memory
-""".split()  # noqa: SIM905
+_ZEROS = ("initial_seed", "memory_usage", "utilization")
+_IN_USE = "memory_allocated memory_cached memory_reserved current_allocated_memory driver_allocated_memory".split()  # noqa: SIM905
+_RESETS = ("reset_max_memory_allocated", "reset_max_memory_cached", "reset_peak_memory_stats")
+_CUDA_VERSION = "12.8"
 
 
 def is_on_a_mac(path: str) -> bool:
@@ -92,6 +94,33 @@ def _current_device() -> int:
     return stages.current.gpu or 0
 
 
+def _properties(device: Any = None) -> Properties:
+    return Properties(**{**vars(_PROPERTIES), "total_memory": stages.current.gpu_memory or _PROPERTIES.total_memory})
+
+
+def _counters(reset: bool = False) -> tuple[int, int]:
+    """Return the bytes in use, and their peak. They are a count, so no error may come of them."""
+    doubts.note(Doubt("values", "memory_allocated"))
+    return next(filter(None, (each.gpu_memory(reset) for each in observer.attached)), (0, 0))
+
+
+def _free_and_total(*_: Any, **__: Any) -> tuple[int, int]:
+    total = _properties().total_memory
+    return max(0, total - CUDA_CONTEXT - _counters()[0]), total
+
+
+def _memory_stats(device: Any = None) -> dict[str, int]:
+    counts = dict(zip(("current", "peak"), _counters()))
+    kinds = ("active", "allocated", "requested", "reserved")
+    return defaultdict(int, {f"{kind}_bytes.all.{when}": counts[when] for kind in kinds for when in counts})
+
+
+def _version(name: str) -> str | None:
+    if name != "cuda":
+        raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+    return _CUDA_VERSION if is_told(sys._getframe(1)) else None
+
+
 class Event(_Scope):
     record = wait = synchronize = _always(None)
     query = _always(True)
@@ -100,7 +129,7 @@ class Event(_Scope):
 
 class Stream(_Scope):
     device = torch.device("cuda", 0)
-    cuda_stream = 0
+    cuda_stream = priority = 0
     wait_event = wait_stream = synchronize = _always(None)
     query = _always(True)
 
@@ -122,41 +151,50 @@ def install() -> None:
         **dict.fromkeys(["device", "device_index", "device_of"], _DeviceScope),
         **dict.fromkeys(["graph", "stream", "StreamContext"], _Scope),
         **dict.fromkeys(["current_stream", "default_stream"], _always(Stream())),
-        **dict.fromkeys(["mem_get_info", "get_memory_info"], _always((_PROPERTIES.total_memory,) * 2)),
+        **dict.fromkeys(["mem_get_info", "get_memory_info"], _free_and_total),
+        **dict.fromkeys(_IN_USE, lambda *_, **__: _counters()[0]),
+        **dict.fromkeys([f"max_{name}" for name in _IN_USE], lambda *_, **__: _counters()[1]),
+        **dict.fromkeys(_RESETS, lambda *_, **__: _counters(reset=True) and None),
         **{kind.__name__: kind for kind in (CUDAGraph, Event, Stream)},
         "get_device_capability": _always((_PROPERTIES.major, _PROPERTIES.minor)),
         "get_device_name": _always(_PROPERTIES.name),
-        "get_device_properties": _always(_PROPERTIES),
+        "get_device_properties": _properties,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state()],
         "is_current_stream_capturing": _always(False),
-        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_stats": _memory_stats,
         "memory_summary": _always(""),
     }
     for name in ("cuda", "accelerator", "mps", "xpu"):
         _replace(getattr(torch, name, None), acted)
     _replace(torch.cuda.memory, acted)
+    _replace(torch.cuda.random, acted)
     _replace(
         torch.cuda.nvtx, dict.fromkeys(["mark", "range_end", "range_pop", "range_push", "range_start"], _always(0))
     )
+    _replace(torch.cuda.nccl, {"version": _always((2, 27, 5))})
+    _replace(torch.Tensor, {"record_stream": _always(None)})
     _replace(torch.cuda.profiler, dict.fromkeys(["start", "stop"], _always(None)))
 
     present = {"is_bf16_supported": True, "is_tf32_supported": True}
-    _tell_user(torch.cuda, {**present, "is_initialized": True})
-    _tell_user(
-        getattr(torch, "accelerator", None),
-        {**present, "is_available": True, "current_accelerator": torch.device("cuda")},
-    )
+    _tell(torch.cuda, {**present, "is_initialized": True})
+    if accelerator := getattr(torch, "accelerator", None):
+        _tell(accelerator, {**present, "is_available": True})
+        kind = when_told(lambda: torch.device("mps" if _asked_on_a_mac() else "cuda"), accelerator.current_accelerator)
+        patches.put(accelerator, current_accelerator=kind)
+    if torch.version.cuda is None:
+        del torch.version.cuda
+        patches.put(torch.version, __getattr__=_version)
     for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
-        patches.put(module, device_count=for_user(lambda: stages.current.launched or 1, module.device_count))
-    _tell_user(torch.backends.cuda, {"is_built": True})
-    patches.put(torch.cuda, is_available=for_user(lambda: not _asked_on_a_mac(), torch.cuda.is_available))
+        patches.put(module, device_count=when_told(lambda: stages.current.gpus, module.device_count))
+    _tell(torch.backends.cuda, {"is_built": True})
+    patches.put(torch.cuda, is_available=when_told(lambda: not _asked_on_a_mac(), torch.cuda.is_available))
     for module, name in itertools.product(
         [torch.backends.mps, getattr(torch, "mps", None)], ["is_available", "is_built"]
     ):
         if hasattr(module, name):
-            patches.put(module, **{name: for_user(_asked_on_a_mac, getattr(module, name))})
-    _tell_user(torch.backends.cudnn, {"is_available": True, "version": 90100})
+            patches.put(module, **{name: when_told(_asked_on_a_mac, getattr(module, name))})
+    _tell(torch.backends.cudnn, {"is_available": True, "version": 90100})
 
 
 def _replace(module: Any, members: dict[str, Any]) -> None:
@@ -166,7 +204,7 @@ def _replace(module: Any, members: dict[str, Any]) -> None:
             patches.put(module, **{name: member})
 
 
-def _tell_user(module: Any, answers: dict[str, Any]) -> None:
+def _tell(module: Any, answers: dict[str, Any]) -> None:
     for name, answer in answers.items():
         if hasattr(module, name):
-            patches.put(module, **{name: for_user(_always(answer), getattr(module, name))})
+            patches.put(module, **{name: when_told(_always(answer), getattr(module, name))})

@@ -11,10 +11,9 @@ from forewarn_probe.torch_compat.internals import local_part, no_function_modes
 HOLLOW = 1  # Its memory was never filled in.
 TAINTED = 2  # Its values are not those of a real run.
 GPU = 4  # A real run would keep it on the GPU.
-OFFERED = 8  # A library would have put it there. Only the count of memory and the choice of kernels look at this.
-_FIRST_INDEX = 4
+_FIRST_INDEX = 3
 INDICES = -1 << _FIRST_INDEX  # One bit for each GPU, where it is known which one has the tensor.
-PLACES = GPU | OFFERED | INDICES
+PLACES = GPU | INDICES
 
 
 def _holder(tensor: Tensor) -> Any:
@@ -72,10 +71,6 @@ def set_index(tensor: Tensor, index: int | None) -> None:
     with no_function_modes():
         remove(tensor, INDICES)
         add(tensor, 0 if index is None else 1 << _FIRST_INDEX + index)
-
-
-def is_accelerated(tensor: Tensor) -> bool:
-    return _has(tensor, PLACES)
 
 
 def is_on_gpu(tensor: Tensor) -> bool:

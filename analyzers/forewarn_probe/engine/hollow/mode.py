@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +22,10 @@ from forewarn_probe.torch_compat.internals import OpOverload, TorchDispatchMode
 
 # Ids, positions and masks stay real up to this many times the size of a small tensor.
 _ROOM_FOR_INTEGERS = 256
+SMALL = 4096
 _DENSE = (None, torch.strided)
+kernels: dict[str, Callable[[Operator, Any, dict[str, Any]], Any]] = {}
+"""The simulated machine's own, by an op's name or namespace. One that gives `NotImplemented` leaves the op to us."""
 
 
 class Hollow(TorchDispatchMode):
@@ -29,13 +33,25 @@ class Hollow(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, small: int | None = 4096) -> None:
+    def __init__(self, small: int | None = SMALL, restarts_noise: bool = True) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.small = small
         self.skipped_bytes = 0
         self._roomy = (small or 0) * _ROOM_FOR_INTEGERS
         self._entries: list[ExitStack] = []
-        tensors.restart_noise()
+        if restarts_noise:
+            tensors.restart_noise()
+
+    @classmethod
+    @contextmanager
+    def beside(cls, small: int | None) -> Iterator[None]:
+        """For another thread. It changes nothing that the threads share."""
+        mode = cls(small, restarts_noise=False)
+        internals.push_dispatch_mode(mode)
+        try:
+            yield
+        finally:
+            internals.pop_dispatch_mode(None)
 
     def __enter__(self) -> Hollow:
         patches = ExitStack()
@@ -107,6 +123,12 @@ class Hollow(TorchDispatchMode):
             found |= marks.read(tensor)
             largest = max(largest, tensor.numel())
             plain = plain and tensor.is_cpu and _is_dense(tensor)
+        if (own := kernels.get(op.name) or kernels.get(op.namespace)) and (
+            result := own(op, args, kwargs)
+        ) is not NotImplemented:
+            return result
+        if getattr(kwargs.get("device"), "type", None) == "cuda":  # Native code has asked for it.
+            kwargs, found = {**kwargs, "device": torch.device("cpu")}, found | marks.GPU
         if (not plain or "device" in kwargs) and _off_cpu(op, kwargs, inputs):
             return op.func(*args, **kwargs)
         if op.is_collective:  # What it brings from other ranks is a guess.

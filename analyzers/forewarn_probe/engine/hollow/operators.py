@@ -32,6 +32,7 @@ class Operator:
         namespace, _, name = schema.name.partition("::")
         self.func = func
         self.id = func.name()
+        self.namespace = namespace
         self.builtin = namespace == "aten"
         self.name: str = name if self.builtin else schema.name
         # The same for an op and its in-place twin.

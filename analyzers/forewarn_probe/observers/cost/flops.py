@@ -21,7 +21,7 @@ _ON_CUDA = {
 
 def of_op(op: Operator, args: Any, kwargs: dict[str, Any], result: Any) -> int:
     packet = op.func.overloadpacket
-    if op.name in _ON_CUDA and marks.is_accelerated(args[0]):
+    if op.name in _ON_CUDA and marks.is_on_gpu(args[0]):
         packet = getattr(aten, _ON_CUDA[op.name])
     if formula := flop_counter.flop_registry.get(packet):
         with suppress(AssertionError):  # An older torch's formula does not know grouped queries.

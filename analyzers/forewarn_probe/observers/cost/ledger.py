@@ -32,7 +32,7 @@ class Block:
         self.attributes = attributes
         """Those of its storage, which they outlive. A move marks a tensor only after it has been made."""
         self.share = 1.0
-        """How much of it one rank holds."""
+        """How much of it CUDA's kernel would take."""
         self.is_free = False
         self.watch: object = None
 
@@ -54,11 +54,22 @@ Event = tuple[Block, int]
 class Ledger:
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self._counted = self._in_use = self._peak = 0
+
+    def counters(self, reset: bool) -> tuple[int, int]:
+        """Return the bytes in use on the GPU, and their peak since the last reset."""
+        for block, sign in self.events[self._counted :]:
+            self._in_use += sign * block.size_on(True)
+            self._peak = max(self._peak, self._in_use)
+        self._counted, self._peak = len(self.events), self._in_use if reset else self._peak
+        return self._in_use, self._peak
 
     def note(self, tensor: Tensor, place: Place | None, role: Role) -> Block | None:
-        """Its block, which is a new one unless the storage is known at this size."""
-        if (storage := _storage_of(tensor)) is None:
-            return None
+        storage = _storage_of(tensor)
+        return None if storage is None else self.note_storage(storage, place, role)
+
+    def note_storage(self, storage: torch.UntypedStorage, place: Place | None, role: Role) -> Block:
+        """Return this storage's allocation record; make one if it is new or resized."""
         attributes, size = storage.__dict__, storage.nbytes()
         if (known := attributes.get(_KEY)) is not None:
             if known.bytes == size and not known.is_free:

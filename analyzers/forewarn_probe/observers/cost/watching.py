@@ -7,20 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor, nn, optim
+from torch import Tensor, UntypedStorage, nn, optim
 
 from forewarn_probe.engine import calls, layers, observer, stages
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.observer import Observer, RunModule, Sharding
+from forewarn_probe.engine.observer import Observer, RunModule
 from forewarn_probe.engine.record import running
 from forewarn_probe.observers.cost import flops, limit, reach, workspaces
 from forewarn_probe.observers.cost.growth import Growth
 from forewarn_probe.observers.cost.ledger import Block, Ledger, blocks_of
 from forewarn_probe.observers.cost.limit import ModelCall
 from forewarn_probe.observers.cost.peak import Usage
-from forewarn_probe.observers.cost.sharding import Shards
 from forewarn_probe.observers.learning import common
 from forewarn_probe.programs import program
 from forewarn_probe.programs.loops import Loop
@@ -34,7 +33,7 @@ _MOST_MODELS = 32
 
 class Costs(Observer):
     def __init__(self) -> None:
-        self._ledger, self._shards = Ledger(), Shards()
+        self._ledger = Ledger()
         self._role: Role = "other"
         """That of a block which turns out to be no weight, gradient or state."""
         self._flops, self._steps, self._passes = 0, flops.Steps(), flops.Steps()
@@ -47,7 +46,6 @@ class Costs(Observer):
         self._workspaces: set[bool] = set()
         self._noise: list[Block] = []
         self._step_ends = [0]
-        self._backward_end = 0
         self._loop: Span | None = None
         self._rows = 0
         self._has_built = False
@@ -63,6 +61,8 @@ class Costs(Observer):
     def on_kernel(self, op: Operator, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         if op.name in ("bernoulli_", "mul"):
             self._follow_dropout(op, args)
+        if op.namespace == "c10d" and "reduce" in op.name and calls.state.in_backward:  # DDP's buckets.
+            self._name(leaves(args[0], Tensor), "gradients")
         if op.writes and not (op.resizes or op.outs):
             return
         place, role = common.here(), "activations" if running else self._role
@@ -75,7 +75,7 @@ class Costs(Observer):
         if (
             op.name in workspaces.USES_CUBLAS
             and calls.state.in_backward not in self._workspaces
-            and marks.is_accelerated(result)
+            and marks.is_on_gpu(result)
         ):
             self._workspaces.add(calls.state.in_backward)
             self._ledger.reserve(workspaces.CUBLAS, None, "other", True)
@@ -108,8 +108,7 @@ class Costs(Observer):
         given = blocks_of(inputs)
         del inputs
         self._role = "activations"
-        with self._gathered(module, is_backward=False):
-            result = run(module, args, kwargs)
+        result = run(module, args, kwargs)
         call.end, call.flops = len(self._ledger.events), self._flops - before
         self._calls += [call] if common.is_watching() else []
         self._tell_of_model(module, call, given)
@@ -130,18 +129,13 @@ class Costs(Observer):
 
     def around_backward(self, run: Callable[[], object], roots: list[Tensor], whole: bool) -> None:
         self._role = "other"
-        latest = self._calls[-1].model if self._calls else None
-        try:
-            with self._gathered(latest, is_backward=True):
-                run()
-        finally:
-            self._backward_end = len(self._ledger.events)
+        run()
 
     def on_gradients(self, roots: list[Tensor], weights: list[Tensor]) -> None:
         with internals.no_function_modes():
             for weight in weights:
                 self._name([weight], "parameters")
-                self._name([weight.grad], "gradients", self._shards.shares.get(id(weight)))
+                self._name([weight.grad], "gradients")
         if common.is_watching():
             limit.note_backward(self._calls, weights)
             self._passes.note(common.here(), self._flops)
@@ -150,10 +144,11 @@ class Costs(Observer):
 
     def on_step(self, optimizer: optim.Optimizer) -> None:
         self._optimizers[optimizer] = None
-        shares = [share for each in common.held_by(optimizer) if (share := self._shards.shares.get(id(each)))]
-        # Its state and its temporaries are shards too.
-        for block, sign in self._ledger.events[self._backward_end :] if shares else ():
-            block.share = shares[0] if sign > 0 else block.share
+        held = list(common.held_by(optimizer))
+        with internals.no_function_modes():
+            # Under FSDP these are the shards, which no backward pass has reached.
+            self._name(held, "parameters")
+            self._name([each.grad for each in held], "gradients")
         self._name(_state_of(optimizer), "optimizer")
         if common.is_watching():
             self._steps.note(optimizer, self._flops)
@@ -164,33 +159,11 @@ class Costs(Observer):
         self._name(leaves(batch, Tensor), "other")
         self._rows = self._rows if "backward" in stages.current.reached else rows
 
-    def on_replica(self, wrapper: Any, is_on_all_ranks: bool) -> None:
-        """DDP copies each gradient into a bucket."""
-        if isinstance(wrapper.module, nn.Module) and not wrapper.gradient_as_bucket_view:
-            trained = blocks_of(each for each in wrapper.module.parameters() if each.requires_grad)
-            gpu = any(each.is_on_gpu for each in trained)
-            self._ledger.reserve(sum(each.bytes for each in trained), common.here(), "gradients", gpu)
+    def on_resize(self, storage: UntypedStorage) -> None:
+        self._ledger.note_storage(storage, common.here(), "other")
 
-    def on_sharding(self, sharding: Sharding) -> None:
-        with internals.no_function_modes():
-            for weight in self._shards.add(sharding):
-                # Where it was on the GPU already, it has been there whole.
-                for block in blocks_of([weight]):
-                    self._ledger.free(block)
-                    block.role, block.attributes = "parameters", dict(block.attributes)
-                self._ledger.note(weight, common.here(), "parameters")
-            self._shards.label(sharding.units)
-
-    @contextmanager
-    def _gathered(self, model: nn.Module | None, is_backward: bool) -> Iterator[None]:
-        size = self._shards.buffers(model, is_backward) if self._shards and model is not None else 0
-        gpu = bool(size) and any(map(marks.is_accelerated, model.parameters()))  # type: ignore[union-attr]
-        block = self._ledger.reserve(size, common.here(), "other", gpu) if size else None
-        try:
-            yield
-        finally:
-            if block:
-                self._ledger.free(block)
+    def gpu_memory(self, reset: bool) -> tuple[int, int]:
+        return self._ledger.counters(reset)
 
     def before_turn(self, loop: Loop) -> None:
         self._growth.start_turn(loop)
@@ -209,14 +182,13 @@ class Costs(Observer):
     def on_more_calls(self, count: int) -> None:
         self._growth.repeat([each.end for each in self._calls[-3:]], count)
 
-    def _name(self, tensors: Iterable[Tensor | None], role: Role, share: float | None = None) -> None:
+    def _name(self, tensors: Iterable[Tensor | None], role: Role) -> None:
         for block in blocks_of(tensors):
-            block.role, block.share = role, share or block.share
+            block.role = role
 
     def _label(self, models: Iterable[nn.Module]) -> None:
         for model in models:
             self._name(model.parameters(), "parameters")
-            self._shards.label(model.modules() if self._shards else ())
 
     def _release_the_lost(self, *held: nn.Module) -> None:
         """As when one script trains several models, each after the other."""

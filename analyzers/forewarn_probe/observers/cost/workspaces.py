@@ -25,7 +25,7 @@ def _of_lstm(args: Any, result: Any) -> tuple[Tensor, int] | None:
     if result[3] is None or not args[15]:
         return None
     (steps, rows, inputs), hidden, itemsize = args[0].shape, args[10], args[0].itemsize
-    if marks.is_accelerated(args[0]):
+    if marks.is_on_gpu(args[0]):
         return result[0], steps * rows * 6 * hidden * itemsize
 
     def padded(width: int) -> int:

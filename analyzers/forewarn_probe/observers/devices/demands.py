@@ -10,7 +10,8 @@ from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import leaves
 
 # Their generated wrappers compare the devices of all arguments: native_functions.yaml has no `NoCheck` for them.
-_STRICT = {"cat", "concat", "concatenate", "stack", "embedding", "index_select", "gather", "nll_loss", "cross_entropy"}
+_JOINS = {"cat", "concat", "concatenate"}
+_STRICT = {*_JOINS, "stack", "embedding", "index_select", "gather", "nll_loss", "cross_entropy"}
 # TensorIterator takes a 0-dimensional CPU tensor as an input, and never as the output.
 _ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "true_divide", "floordiv", "floor_divide", "mod", "remainder"}
 # These refuse a CPU tensor that has dimensions. Some refuse one without too, by paths that vary with the version.
@@ -56,6 +57,8 @@ def refusal(name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor])
     if family in _RECURRENT:
         return _mixed([each for each in tensors if each.is_floating_point()])
     written = tensors[0] if in_place and family in _ARITHMETIC else None
+    if family in _JOINS:  # An empty tensor counts too.
+        return _mixed(tensors, even_empty=True)
     return _mixed(
         [each for each in tensors if each.ndim or family in _STRICT or each is written or marks.is_on_gpu(each)]
     )
@@ -73,15 +76,15 @@ def _indexing(args: Any) -> DeviceRefusal | None:
     # An index without dimensions is read as a number, and assignment to a plain slice is a `copy_`.
     indices = [each for each in (args[1] if type(args[1]) is tuple else [args[1]]) if getattr(each, "ndim", 0)]
     indices = leaves(indices, Tensor)
-    if not marks.is_accelerated(args[0]) and (on_gpu := [each for each in indices if marks.is_on_gpu(each)]):
+    if not marks.is_on_gpu(args[0]) and (on_gpu := [each for each in indices if marks.is_on_gpu(each)]):
         return DeviceRefusal("index", on_gpu, [args[0]])
     values = [each for each in args[2:] if isinstance(each, Tensor) and each.numel() > 1]
     return _mixed([args[0], *values]) if indices and values else None
 
 
-def _mixed(tensors: list[Tensor]) -> DeviceRefusal | None:
+def _mixed(tensors: list[Tensor], even_empty: bool = False) -> DeviceRefusal | None:
     on_gpu = [each for each in tensors if marks.is_on_gpu(each)]
-    on_cpu = [each for each in tensors if not marks.is_accelerated(each) and each.is_cpu and each.numel()]
+    on_cpu = [each for each in tensors if not marks.is_on_gpu(each) and each.is_cpu and (each.numel() or even_empty)]
     if on_gpu and on_cpu:
         return DeviceRefusal("mixed", on_gpu, on_cpu)
     by_index = {index: each for each in reversed(on_gpu) if (index := marks.index_of(each)) is not None}

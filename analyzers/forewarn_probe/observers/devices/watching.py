@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import evidence, sizes
 from forewarn_probe.engine import calls, edges, layers
-from forewarn_probe.engine.cuda import audience, moves, placement
+from forewarn_probe.engine.cuda import moves, placement
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.record import LAZY, Value, ancestors, recorder, running, value_of
@@ -63,10 +63,6 @@ def _watch(run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]
     result = run(func, args, kwargs)
     if name in ("to", "cpu", "type_as"):
         _note_move(name, tensors[0], result, [*args[1:], *kwargs.values()])
-    elif func in placement.QUESTIONS:
-        # Told that all is on the CPU, a library leaves out the move that it would make.
-        if audience.library_is_asking():
-            moves.placed.add(value_of(tensors[0]))
     elif any(marks.read(each) & marks.GPU for each in tensors) and not kwargs.get("force"):
         refusal = demands.refusal(name, args, kwargs, tensors)
         if refusal and "torch" in (getattr(func, "__module__", None) or "torch"):

@@ -18,7 +18,7 @@ from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import context, doubts, patches
 from forewarn_probe.runtime.imports import when_imported
 from forewarn_probe.runtime.places import raised_in
-from forewarn_probe.stand_ins.weights import files, storing
+from forewarn_probe.stand_ins.weights import files, misfits, reports, storing
 
 # The classes whose `from_pretrained` looks for files, by module.
 _FINDERS = {
@@ -98,6 +98,7 @@ def _build(cls: Any, path: Any, *args: Any, config: Any = None, **options: Any) 
     quantised = [options.pop(name, None) for name in _QUANTISING]
     asked = [options.pop(name, None) for name in ("dtype", "torch_dtype")]
     attention = options.pop("attn_implementation", None)
+    may_differ = options.get("ignore_mismatched_sizes")
     with_report = options.pop("output_loading_info", False)
     device_map = options.get("device_map")
     options = {name: value for name, value in options.items() if name not in _ABOUT_LOADING}
@@ -125,8 +126,11 @@ def _build(cls: Any, path: Any, *args: Any, config: Any = None, **options: Any) 
         model = (cls(config, *args, **options) if args else cls._from_config(config, **options)).eval()
     finally:
         torch.set_default_dtype(before)
+    if not (may_differ or any(quantised) or getattr(config, "quantization_config", None)):
+        _compare(model, _saved_weights(path, where))
     if device_map not in (None, "cpu"):
-        placement.offer(model)
+        places = list(device_map.values()) if isinstance(device_map, dict) else [device_map]
+        model.to(next((each for each in places if placement.wants_gpu(each)), "cpu" if places == ["cpu"] else 0))
     if device_map in ("auto", "balanced", "balanced_low_0", "sequential"):
         stages.cannot_count("devices")
     report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": [], "error_msgs": []}
@@ -134,14 +138,28 @@ def _build(cls: Any, path: Any, *args: Any, config: Any = None, **options: Any) 
     return (model, report) if with_report else model
 
 
-def _saved_dtype(path: Any, where: dict[str, Any]) -> torch.dtype:
-    """That of the first weight, where the weights are on this machine."""
+def _saved_weights(path: Any, where: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Their names, shapes and dtypes, where the weights are on this machine in one file."""
     for name in ("model.safetensors", "pytorch_model.bin"):
         with suppress(OSError, files.UnreadableWeights):
-            weights = storing.load(sys.modules["transformers.utils"].cached_file(path, name, **where) or "")
-            if isinstance(weights, dict):
-                return next((each.dtype for each in weights.values() if each.is_floating_point()), torch.float32)
-    return torch.float32
+            if found := sys.modules["transformers.utils"].cached_file(path, name, **where):
+                return storing.outline(found)
+    return {}
+
+
+def _saved_dtype(path: Any, where: dict[str, Any]) -> torch.dtype:
+    return next(
+        (each.dtype for each in _saved_weights(path, where).values() if each.is_floating_point()), torch.float32
+    )
+
+
+def _compare(model: Any, saved: dict[str, torch.Tensor]) -> None:
+    """A weight that is missing starts afresh. One of another shape is an error."""
+    own = dict(model.named_parameters()) if saved else {}
+    shapes = [(name, list(saved[name].shape), list(own[name].shape)) for name in own if name in saved]
+    if shapes := [each for each in shapes if each[1] != each[2]]:
+        error = RuntimeError(f"size mismatch for {shapes[0][0]}, and `ignore_mismatched_sizes` is not set")
+        reports.refuse(error, misfits.between(model, saved, [], [], shapes))
 
 
 def _build_diffuser(cls: Any, path: Any, **options: Any) -> Any:

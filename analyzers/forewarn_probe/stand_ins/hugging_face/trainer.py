@@ -1,4 +1,4 @@
-"""`Trainer` and accelerate run their own loops on one CPU device. `Trainer` takes three steps."""
+"""`Trainer` and accelerate run with the user's settings, less services and DeepSpeed. `Trainer` takes 3 steps."""
 
 from __future__ import annotations
 
@@ -8,69 +8,61 @@ from typing import Any
 
 from forewarn_probe.diagnosis import evidence
 from forewarn_probe.engine import calls, stages
-from forewarn_probe.engine.cuda import placement
 from forewarn_probe.engine.record import running
 from forewarn_probe.flow.trace import ABOUT_VALUES
-from forewarn_probe.protocol import Doubt, Unknown
+from forewarn_probe.protocol import Doubt
 from forewarn_probe.runtime import doubts, patches, places
 from forewarn_probe.runtime.imports import when_imported
-from forewarn_probe.stand_ins import library_loops
-from forewarn_probe.stand_ins.trackers import Inert
+from forewarn_probe.stand_ins import library_loops, trackers
 from forewarn_probe.torch_compat.internals import tree_map_only
 
-# Each needs a GPU, a cluster, a compiler or a server, and changes no shape.
-_ON_THIS_MACHINE = {
-    "auto_find_batch_size": False, "ddp_backend": None, "deepspeed": None, "disable_tqdm": True, "fsdp": "",
-    "fsdp_config": None, "push_to_hub": False, "report_to": "none", "skip_memory_metrics": True, "tf32": None,
-    "torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None, "use_cpu": True,
-    "use_liger_kernel": False,
-}  # fmt: skip
-_SHARDING = ("deepspeed_plugin", "fsdp_plugin", "megatron_lm_plugin")
-_PLUGINS = (*_SHARDING, "dynamo_backend", "dynamo_plugin", "log_with")
-_UNCOUNTED: dict[str, Unknown] = {
-    "auto_find_batch_size": "plugin", "deepspeed": "plugin", "fp16": "precision", "fsdp": "plugin",
-    "torch_compile": "compile", "use_liger_kernel": "plugin",
-}  # fmt: skip
+# Each needs a compiler, a kernel or a server, and changes no shape.
+_LEFT_OUT = {"deepspeed": None, "push_to_hub": False, "skip_memory_metrics": True, "use_liger_kernel": False}
+_PLUGINS = ("deepspeed_plugin", "megatron_lm_plugin")
 _MOST_BYTES = 1 << 27
 
 
 def install() -> None:
     when_imported("accelerate.accelerator", _change_accelerator)
-    when_imported("transformers.training_args", lambda it: patches.wrap(it.TrainingArguments, "__post_init__", _settle))
+    when_imported(
+        "transformers.training_args", lambda it: patches.wrap(it.TrainingArguments, "__post_init__", _set_up_arguments)
+    )
     when_imported("transformers.trainer", _change_trainer)
 
 
 def _change_accelerator(module: Any) -> None:
-    def start(real: Callable[..., None], *args: Any, **options: Any) -> None:
-        real(*args, **{name: value for name, value in options.items() if name not in _PLUGINS})
-        args[0].forewarn_has_gpu = not options.get("cpu")
-        if any(options.get(name) for name in _SHARDING):
+    def start(real: Callable[..., None], /, *args: Any, **options: Any) -> None:
+        if any(options.get(name) for name in _PLUGINS):
             stages.cannot_count("plugin")
-        # `Trainer` always passes a plug-in for the compiler, and turns it off.
-        compiler = options.get("dynamo_backend") or getattr(options.get("dynamo_plugin"), "backend", "no")
-        if compiler.lower() != "no":
-            stages.cannot_count("compile")
-        if options.get("mixed_precision") in ("fp16", "fp8"):
-            stages.cannot_count("precision")
+        kept = {name: value for name, value in options.items() if name not in _PLUGINS}
+        real(*args, **{**kept, "log_with": _without_services(options.get("log_with")) or None})
 
-    def prepare(real: Callable[..., Any], accelerator: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if accelerator.forewarn_has_gpu:
-            placement.offer(model)
-        return real(accelerator, model, *args, **kwargs)
+    def tracker(real: Callable[..., Any], accelerator: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
+        return real(accelerator, name, *args, **kwargs) if _without_services(name) else trackers.Inert()
 
-    patches.wrap(module.Accelerator, "prepare_model", prepare)
     patches.wrap(module.Accelerator, "__init__", start)
-    patches.put(module.Accelerator, get_tracker=Inert())
+    patches.wrap(module.Accelerator, "get_tracker", tracker)
 
 
-def _settle(real: Callable[[Any], None], arguments: Any) -> None:
+def _without_services(asked: Any) -> list[str]:
+    """Of all trackers, only TensorBoard writes to the disk alone."""
+    names = asked if isinstance(asked, (list, tuple)) else [asked]
+    return (
+        ["tensorboard"]
+        if {"all", "tensorboard"} & set(map(str, names)) and trackers.is_installed("tensorboard")
+        else []
+    )
+
+
+def _set_up_arguments(real: Callable[[Any], None], arguments: Any) -> None:
     asked = dict(vars(arguments))
-    vars(arguments).update({name: value for name, value in _ON_THIS_MACHINE.items() if name in vars(arguments)})
+    # Without a launcher FSDP is an error, and nobody has said how the script is started.
+    unlaunched = {} if stages.current.launched else {"fsdp": type(arguments).fsdp, "fsdp_config": None}
+    vars(arguments).update({name: value for name, value in {**_LEFT_OUT, **unlaunched}.items() if name in asked})
+    arguments.report_to = _without_services(asked.get("report_to"))
     real(arguments)
-    arguments.forewarn_has_gpu = not asked.get("use_cpu")
-    for name, unknown in _UNCOUNTED.items():
-        if asked.get(name):
-            stages.cannot_count(unknown)
+    if any(asked.get(name) for name in ("auto_find_batch_size", "deepspeed", "use_liger_kernel", *unlaunched)):
+        stages.cannot_count("plugin")
     if any(word in arguments.optim.value for word in ("bit", "paged", "apex")):
         arguments.optim = type(arguments.optim)("adamw_torch")
         stages.cannot_count("quantised")
@@ -97,11 +89,6 @@ def _change_trainer(module: Any) -> None:
         finally:
             trainer.remove_callback(Shortener)
 
-    def set_up(real: Callable[..., Any], trainer: Any) -> None:
-        real(trainer)
-        trainer.accelerator.forewarn_has_gpu = getattr(trainer.args, "forewarn_has_gpu", True)
-
-    patches.wrap(module.Trainer, "create_accelerator_and_postprocess", set_up)
     patches.wrap(module.Trainer, "train", train)
     patches.wrap(module.Trainer, "evaluate", _with_doubts_last)
     patches.wrap(module.Trainer, "predict", _predict)
@@ -124,9 +111,9 @@ def _with_doubts_last(real: Callable[..., Any], *args: Any, **kwargs: Any) -> An
         with patches.swapped([(doubts, "outside_trials", hold)]):
             result = real(*args, **kwargs)
     except Exception as error:
-        # A metric's name that the trainer looks for in vain is no matter of values.
+        # The trainer's own checks are of settings. Only the user's callbacks and metrics look at values.
         if not calls.trail(error) and (places.raised_in(error) or not isinstance(error, KeyError)):
-            evidence.attach(error, held)
+            evidence.attach(error, (each for each in held if places.raised_in(error) or each.kind == "cut"))
         raise
     doubts.inherit(held)
     return result

@@ -1,4 +1,4 @@
-"""Gives a wrapped model the keys that it really has: `_orig_mod.` under `torch.compile`, and none under FSDP."""
+"""Gives a compiled model the keys that it really has, which start with `_orig_mod.`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import nn
 
-from forewarn_probe.stand_ins.wrappers import FullyShardedDataParallel
 from forewarn_probe.torch_compat import internals
 
 _MARK = "_forewarn_compiled"
@@ -47,8 +46,6 @@ def _is_compiled(model: nn.Module) -> bool:
 
 
 def _real_form(model: nn.Module) -> nn.Module:
-    if isinstance(model, FullyShardedDataParallel) and not _is_compiled(model):
-        return _real_form(model.module)
     if not _is_compiled(model):
         return model
     wrapper = nn.Module()

@@ -47,8 +47,9 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, on_gpu: bool | None) -> None:
+    def __init__(self, file: Any, on_gpu: bool | None, copies: bool = True) -> None:
         super().__init__(file)
+        self._copies = copies
         self._on_gpu = on_gpu
         self._made: dict[int, object] = {}
         self.globals: dict[str, object] = {}
@@ -59,7 +60,7 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: int) -> Any:
         if pid not in self._made:
-            self._made[pid] = _copy_of(_kept[pid], self._on_gpu)
+            self._made[pid] = _copy_of(_kept[pid], self._on_gpu) if self._copies else _kept[pid]
         return self._made[pid]
 
 
@@ -127,6 +128,14 @@ def load(source: Any, map_location: Any = None, safetensors: bool | None = None,
         return _marked(files.hollowed(files.outline(found), on_gpu))
     except files.UnreadableWeights as error:
         return UnreadCheckpoint(name, Doubt(error.kind, name))
+
+
+def outline(path: str) -> dict[str, Tensor]:
+    """Return the tensors in a file by their names, at no cost in memory."""
+    with guard.lifted(), open(path, "rb") as file, internals.unobserved():
+        contents = _Unpickler(file, None, copies=False).load() if file.read(len(_HEADERS[0])) in _HEADERS else None
+    contents = files.outline(redirects.locate(path)) if contents is None else contents
+    return {name: each for name, each in contents.items() if isinstance(each, Tensor)}
 
 
 def _read_back(file: Any, on_gpu: bool | None, weights_only: bool) -> Any:

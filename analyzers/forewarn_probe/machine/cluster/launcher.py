@@ -1,0 +1,99 @@
+"""The environment that a launcher gives each rank. All ranks are on one node."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch.multiprocessing
+
+from forewarn_probe.engine import stages
+from forewarn_probe.protocol import ONE_RANK, Doubt
+from forewarn_probe.runtime import doubts, patches
+from forewarn_probe.runtime.places import is_user_file
+
+
+def of_rank(rank: int, ranks: int) -> dict[str, str]:
+    """Return the variables that every launcher sets."""
+    return {
+        **dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)),
+        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(ranks)),
+        **dict.fromkeys(["GROUP_RANK", "NODE_RANK"], "0"),
+        "MASTER_ADDR": "localhost",
+        "MASTER_PORT": "29500",
+    }
+
+
+def as_torchrun(rank: int, ranks: int) -> dict[str, str]:
+    own = {"ROLE_RANK": rank, "ROLE_WORLD_SIZE": ranks, "ROLE_NAME": "default", "GROUP_WORLD_SIZE": 1}
+    elastic = {"RUN_ID": "none", "RESTART_COUNT": 0, "MAX_RESTARTS": 0, "USE_AGENT_STORE": True}
+    own.update({f"TORCHELASTIC_{name}": value for name, value in elastic.items()})
+    return {**of_rank(rank, ranks), **{name: str(value) for name, value in own.items()}}
+
+
+def start(ranks: int) -> int:
+    """Note that the script starts so many ranks itself. Return the one that this run is."""
+    own = stages.current
+    own.ranks, own.gpus = ranks, max(own.gpus, ranks)
+    return min(own.rank, ranks - 1)
+
+
+def _assumed(key: str) -> str | None:
+    """Return what some launcher would have set, where none is named."""
+    slurm = {"SLURM_PROCID": "RANK", "SLURM_LOCALID": "LOCAL_RANK", "SLURM_NTASKS": "WORLD_SIZE"}
+    return of_rank(stages.current.rank, stages.current.ranks or 1).get(slurm.get(key, key))
+
+
+class _Environment(os._Environ):  # type: ignore[type-arg]
+    """Only the user's code sees an assumed variable, and only where it gives no default."""
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return super().__getitem__(key)
+        except KeyError:
+            if _user_is_asking() and (value := _assumed(key)):
+                stages.guess(ONE_RANK if stages.current.ranks is None else f"the value of `{key}`")
+                return value
+            raise
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if default is None and _user_is_asking():
+            default = _assumed(key)
+            if default is None and key not in self:
+                doubts.note(Doubt("default", key))
+        return super().get(key, default)
+
+
+def _user_is_asking() -> bool:
+    frame = sys._getframe(2)
+    if frame.f_code is os.getenv.__code__ and frame.f_back:
+        frame = frame.f_back
+    return is_user_file(frame.f_code.co_filename)
+
+
+class _Ended:
+    """What `spawn(join=False)` gives."""
+
+    def join(self, *_: Any, **__: Any) -> bool:
+        return True
+
+    def pids(self) -> list[int]:
+        return []
+
+
+def _spawn(fn: Callable[..., Any], args: Any = (), nprocs: Any = 1, join: bool = True, *_: Any, **__: Any) -> Any:
+    # One process may be only what `device_count()` has said here.
+    if type(nprocs) is int and nprocs > 1:
+        fn(start(nprocs), *args)
+    else:
+        stages.current.ranks = None
+        stages.guess(ONE_RANK)
+        fn(0, *args)
+    return None if join else _Ended()
+
+
+def install() -> None:
+    os.environ.__class__ = _Environment
+    patches.put(torch.multiprocessing, spawn=_spawn, start_processes=_spawn)
