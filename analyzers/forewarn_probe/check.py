@@ -13,9 +13,9 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from forewarn_probe import machine, observers, stand_ins
+from forewarn_probe import libraries, machine, observers
 from forewarn_probe.diagnosis import faults, other_mode
-from forewarn_probe.engine import calls, cuda, edges, layers, missing
+from forewarn_probe.engine import calls, layers, missing
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
@@ -47,9 +47,9 @@ from forewarn_probe.protocol import (
     ShapesDone,
     Unchecked,
 )
-from forewarn_probe.runtime import channel, context, doubts, patches, search_path
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import sources
+from forewarn_probe.run import channel, context, doubts, patches, search_path, upcalls
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.places import sources
 from forewarn_probe.sizes import stage as sizes
 from forewarn_probe.sizes.fragile import SquareProducts
 from forewarn_probe.targets import selection
@@ -205,13 +205,11 @@ def install() -> None:
     gc.set_threshold(20_000)
     search_path.note_libraries()
     modules.install()
-    doubts.outside_trials, missing.on_use = gaps.note_doubt, gaps.on_use
-    cuda.install()
-    edges.install()
+    upcalls.note_doubt, upcalls.use_missing = gaps.note_doubt, gaps.on_use
+    machine.install()
     calls.install()
     selection.install_entry_points()
-    machine.install()
-    stand_ins.install()
+    libraries.install()
 
 
 def _prepare_process(plan: Plan) -> None:

@@ -14,10 +14,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from forewarn_probe.engine import cuda, edges
 from forewarn_probe.engine.hollow import Hollow, is_hollow, is_on_gpu, is_tainted
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.runtime import doubts
+from forewarn_probe.machine import gpu
+from forewarn_probe.machine.gpu import edges
+from forewarn_probe.run import doubts
 
 LARGE: dict[str, list[str]] = json.loads(Path(__file__).with_name("large.json").read_text())
 USER_FILE = "<program>"
@@ -50,8 +51,7 @@ def run(program: str) -> Any:
 
 def run_acting_cuda(program: str) -> str | None:
     """The error, if any. Only for a process that is thrown away afterwards."""
-    edges.install()
-    cuda.install()
+    gpu.install()
     with weightless():
         error = run(program)
     return error and repr(error)

@@ -12,7 +12,7 @@ from engine.harness import layouts, run, weightless
 from forewarn_probe.engine.hollow import Hollow, export_memo, import_memo, is_hollow, is_tainted, memo, stand_in
 from forewarn_probe.engine.hollow import prediction as predictions
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run.doubts import Unavailable
 
 
 def small_net():

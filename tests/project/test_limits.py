@@ -98,7 +98,7 @@ def test_too_many_ops(project):
         class Net(nn.Module):
             def forward(self, x):
                 # Spares the test the wait for the first of them.
-                __import__("sys").modules["forewarn_probe.engine.record"].recorder.ops += 249_900
+                __import__("sys").modules["forewarn_probe.engine.lineage"].made += 249_900
                 for _ in range(10**9):
                     x = x + 1
 

@@ -12,7 +12,7 @@ from forewarn_probe.diagnosis import sizes
 from forewarn_probe.diagnosis.substitutes import UNKNOWN, Substitute
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import Value, ancestors, value_of
+from forewarn_probe.engine.lineage import Value, ancestors, value_of
 from forewarn_probe.protocol import (
     DtypeMismatch,
     FeatureMismatch,

@@ -14,8 +14,8 @@ from forewarn_probe.flow import trace
 from forewarn_probe.flow.index import GLOBAL, indexes, is_set_by_code
 from forewarn_probe.flow.trace import ABOUT_VALUES, ABSENCES, Search
 from forewarn_probe.protocol import Doubt, DtypeMismatch, FeatureMismatch, Mismatch, Span
-from forewarn_probe.runtime import doubts, places, syntax
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run import doubts, places, syntax
+from forewarn_probe.run.places import Place, user_frames
 
 _NO_ATTRIBUTE = re.compile(r"'([\w.]+)'(?: object)? has no attribute '(\w+)'")
 _NO_NAME = re.compile(r"name '(\w+)' is not defined")

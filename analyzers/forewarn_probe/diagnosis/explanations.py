@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import unused
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.record import LAZY, Op, Value, failed_call, history, value_of
+from forewarn_probe.engine.lineage import LAZY, Op, Value, failed_call, history, value_of
 from forewarn_probe.protocol import DtypeMismatch, Explanation, FeatureMismatch, Mismatch
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 
 _MOST_OPS = 1000
 

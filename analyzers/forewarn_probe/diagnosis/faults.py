@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from types import FrameType
 from typing import cast
@@ -15,10 +14,9 @@ from torch import nn
 from forewarn_probe import guard
 from forewarn_probe.diagnosis import evidence, explanations, imports, internal, recovery, variants
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
-from forewarn_probe.engine import calls, layers, missing, stages
-from forewarn_probe.engine.cuda import refusals
+from forewarn_probe.engine import calls, layers, lineage, missing, refusals, stages
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import failed_call, recorder
+from forewarn_probe.engine.lineage import failed_call
 from forewarn_probe.guard import overlay
 from forewarn_probe.protocol import (
     Doubt,
@@ -31,14 +29,12 @@ from forewarn_probe.protocol import (
     StrideMismatch,
     Unchecked,
 )
-from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.runtime.places import last_link, numbers_in, raised_in, receiver, sources
+from forewarn_probe.run import channel, doubts, upcalls
+from forewarn_probe.run.places import last_link, numbers_in, raised_in, receiver, sources
 
 FAULT = Doubt("fault", "")
 """What becomes of a value whose making has been reported as a fault."""
 
-excusers: list[Callable[[BaseException], tuple[DoubtKind, str] | None]] = []
-"""Each gives the kind and subject of a doubt, for an error that a stand-in has caused."""
 
 _MARK = "_forewarn_fault"
 _ATEN_NAMES = {"__add__": "add", "__iadd__": "add_", "__matmul__": "matmul", "__getitem__": "index"}
@@ -154,7 +150,7 @@ def excuse(error: BaseException) -> Doubt | None:
         return Doubt("failed", summary(error), span)
     if _OLD_CONTROL_FLOW.search(str(error)):
         return Doubt("torch-version", "a newer torch, which can run `torch.cond` and its kin without weights", span)
-    if reason := next(filter(None, (explain(error) for explain in excusers)), None):
+    if reason := next(filter(None, (explain(error) for explain in upcalls.excusers)), None):
         return Doubt(reason[0], reason[1] or summary(error), span)
     if internal.is_ours(error):
         return Doubt("internal", summary(error), span)
@@ -216,7 +212,7 @@ def describe(error: BaseException, anywhere: bool = False) -> Fault | None:
         mismatch,
         found,
         calls.state.kind,
-        recorder.ops - calls.state.started if visits else -1,
+        lineage.made - calls.state.started if visits else -1,
         rows if mismatch and (rows == 1 or any(rows in each.shape for each in mismatch.operands)) else None,
         bool(stages.current.guesses),
         sizes=calls.state.sizes,

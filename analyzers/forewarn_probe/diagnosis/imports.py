@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from forewarn_probe.runtime import places, search_path, syntax
+from forewarn_probe.run import places, search_path, syntax
 
 _ABSENT_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 _MACHINERY = ("importlib", "_frozen_importlib", "forewarn_probe")

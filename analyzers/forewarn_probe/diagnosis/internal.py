@@ -7,8 +7,8 @@ import re
 import sys
 from types import TracebackType
 
-from forewarn_probe.engine.record import failed_call
-from forewarn_probe.runtime import places
+from forewarn_probe.engine.lineage import failed_call
+from forewarn_probe.run import places
 
 _PROBE = "forewarn_probe."
 # These watch a run, and call none of the user's code but through the engine.
@@ -17,7 +17,7 @@ _ONLY_WATCH = tuple(
     for name in ("observers", "flow", "diagnosis", "programs.branches", "programs.carried", "programs.goals")
 )
 # These index, iterate and read what the user's own statement would have.
-_ACT_FOR_THE_USER = tuple(_PROBE + name for name in ("programs.hooks", "programs.loops", "stand_ins.loaders"))
+_ACT_FOR_THE_USER = tuple(_PROBE + name for name in ("programs.hooks", "programs.loops", "libraries.loaders"))
 _WRONG_CALL = re.compile(r"(\w+)[\w.<>]*\(\) (?:missing \d+ required|takes |got an unexpected|got multiple)")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.protocol import Fault, FeatureMismatch
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.run import channel, doubts
 
 
 def check(example: calls.Example) -> None:

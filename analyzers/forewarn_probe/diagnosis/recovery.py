@@ -16,12 +16,13 @@ from forewarn_probe.diagnosis import substitutes
 from forewarn_probe.diagnosis.consequences import Failure, Suspects
 from forewarn_probe.diagnosis.mismatches import Scene, diagnose
 from forewarn_probe.diagnosis.substitutes import UNKNOWN, DeadEnd, Substitute, holds_unknown
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls, layers, lineage
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import Value, failed_call, note_failure, recorder, running
+from forewarn_probe.engine.lineage import Value, failed_call, note_failure, running
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import Doubt, Fault, Unchecked
-from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.runtime.places import raised_in
+from forewarn_probe.run import channel, doubts
+from forewarn_probe.run.places import raised_in
 
 _MOST_RUNS = 12
 _MOST_OPS = 60_000
@@ -42,7 +43,7 @@ def go_past(first: Fault, error: BaseException, examine: Examine) -> None:
 
 def _further(call: calls.Attempt, error: BaseException, examine: Examine) -> Iterator[Fault]:
     sites: set[object] = set()
-    start, found, inherited = recorder.ops, None, doubts.current()
+    start, found, inherited = lineage.made, None, doubts.current()
     reached: dict[type, tuple[nn.Module, list[str], list[str]]] = {}
     for attempt in range(_MOST_RUNS):
         run = _PatchedRun(call.module, sites, error)
@@ -61,7 +62,7 @@ def _further(call: calls.Attempt, error: BaseException, examine: Examine) -> Ite
         reached = {**run.reached, **reached}
         if escaped is None or fault is None:
             break
-        if recorder.ops - start > _MOST_OPS or attempt == _MOST_RUNS - 1:
+        if lineage.made - start > _MOST_OPS or attempt == _MOST_RUNS - 1:
             cap = Doubt("cap", "the search for further errors in this call has reached its limit")
             channel.emit(Unchecked(None, cap, span=fault.stack[0].span if fault.stack else None))
             break

@@ -13,7 +13,7 @@ from torch import nn
 from forewarn_probe.diagnosis import unused
 from forewarn_probe.diagnosis.explanations import tensors_in
 from forewarn_probe.protocol import Span, Variant
-from forewarn_probe.runtime import patches, places, syntax
+from forewarn_probe.run import patches, places, syntax
 
 # An edit that puts an unused value or layer to use is likelier than any other slip. Some other variable fits by chance
 # more often than another order does.

@@ -11,7 +11,7 @@ from torch import nn
 
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import Op, Value
+from forewarn_probe.engine.lineage import Op, Value
 from forewarn_probe.protocol import Operand, Size, Span
 
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as", "ravel"}

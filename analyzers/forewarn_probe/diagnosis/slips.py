@@ -12,7 +12,7 @@ from torch import nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.protocol import Span, Variant
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 
 # Changing what is written is likelier to be right than adding to it.
 _CHANGE, _KEYWORD, _ADDITION = 2.5, 2.0, 0.0

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from forewarn_probe.diagnosis import sizes
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import Call, value_of
+from forewarn_probe.engine.lineage import value_of
+from forewarn_probe.engine.record import Call
 from forewarn_probe.protocol import Doubt, DtypeMismatch, FeatureMismatch, IndexMismatch, Mismatch, Size, StrideMismatch
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run.doubts import Unavailable
 
 OP_KINDS = (StrideMismatch, DtypeMismatch, IndexMismatch)
 """The mismatches that are patched at the op, even within a layer."""

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from forewarn_probe.engine import calls, layers
-from forewarn_probe.runtime import syntax
+from forewarn_probe.run import syntax
 
 # With these, a method can reach a layer that it does not name.
 _WITHOUT_A_NAME = ("getattr", "children", "named_children", "_modules")

@@ -18,11 +18,12 @@ import torch
 from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import rewirings, slips
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls, layers, lineage
 from forewarn_probe.engine.hollow.trees import leaves, walk
-from forewarn_probe.engine.record import Op, Value, failed_call, recorder
+from forewarn_probe.engine.lineage import Op, Value, failed_call
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import FeatureMismatch, Mismatch, OtherShapeMismatch, Variant
-from forewarn_probe.runtime import channel, doubts, patches, places, syntax
+from forewarn_probe.run import channel, doubts, patches, places, syntax
 
 _MOST_STEPS = 40
 _MOST_ADDED_AT = 12
@@ -47,13 +48,13 @@ def of(error: BaseException, mismatch: Mismatch | None) -> list[Variant]:
         # Flattening gets past almost any complaint about one axis, such as that of `topk`.
         if not (isinstance(mismatch, OtherShapeMismatch) and variant.reading.startswith("flatten")):
             found.setdefault((variant.span, variant.text), variant)
-    passed, untried, limit = [], [], recorder.ops + _MOST_OPS
+    passed, untried, limit = [], [], lineage.made + _MOST_OPS
     for variant in sorted(found.values(), key=lambda each: -each.score):
         member = _new_code(variant) if attempt else None
         if attempt is None or member is None:
             # Only a new check can try it, so it has to be likely.
             untried += [variant] if variant.score > (1 if attempt else 0.2) else []
-        elif recorder.ops < limit:
+        elif lineage.made < limit:
             with patches.swapped([member]):
                 if (evidence := _evidence(attempt, limit)) is not None:
                     passed.append(
@@ -220,7 +221,7 @@ def _longer(tensor: Any, axis: int, first: Any) -> Any:
 
 def _call(attempt: calls.Attempt, change: Any, limit: int) -> list[Tensor] | None:
     outer, recorder.limit = recorder.limit, limit
-    recorder.ops += 20  # What the edit itself costs.
+    lineage.made += 20  # What the edit itself costs.
     try:
         with channel.held(), doubts.ledger():
             kwargs = {name: walk(value, change) for name, value in calls.copied(attempt.kwargs).items()}

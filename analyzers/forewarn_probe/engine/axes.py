@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe.engine import calls, record
+from forewarn_probe.engine import calls, lineage
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.shape_annotations import Dimension, dimensions_in
 from forewarn_probe.protocol import Span
-from forewarn_probe.runtime.places import span_of
-from forewarn_probe.runtime.syntax import node_of
+from forewarn_probe.run.places import span_of
+from forewarn_probe.run.syntax import node_of
 
 SPATIAL = {3: "L", 4: "HW", 5: "DHW"}
 
@@ -57,7 +57,7 @@ def _tiled(tensor: Tensor, shape: list[int]) -> Tensor:
     for dim, size in enumerate(shape):
         if size != tensor.shape[dim]:
             tensor = tensor.index_select(dim, torch.arange(size) % tensor.shape[dim])
-            record.forget_history(tensor)
+            lineage.forget_history(tensor)
     return tensor
 
 

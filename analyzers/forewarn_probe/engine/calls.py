@@ -16,14 +16,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from forewarn_probe.engine import layers, missing, observer, stages
+from forewarn_probe.engine import layers, lineage, missing, observer, stages
 from forewarn_probe.engine.hollow.tensors import twin
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.lineage import Value, pass_on, running, summary, value_of
 from forewarn_probe.engine.missing import Missing, doubt_of
-from forewarn_probe.engine.record import Value, pass_on, recorded, recorder, running, summary, value_of
+from forewarn_probe.engine.record import recorded, recorder
 from forewarn_probe.protocol import Doubt, OtherSizes, Ran
-from forewarn_probe.runtime import channel, context, doubts, patches
-from forewarn_probe.runtime.places import Place, numbers_in, raised_in, receiver, user_frames, variables_of
+from forewarn_probe.run import channel, context, doubts, patches
+from forewarn_probe.run.places import Place, numbers_in, raised_in, receiver, user_frames, variables_of
 from forewarn_probe.torch_compat import internals
 
 _TRAIL = "_forewarn_trail"
@@ -280,8 +281,8 @@ def _on_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     stages.current.drives += 1
     call = _as_a_comment(module, args, kwargs) if id(module) not in stages.current.called else None
     stages.current.called.add(id(module))
-    state.finished, state.started = {}, recorder.ops
-    recorder.counted_from = recorder.ops
+    state.finished, state.started = {}, lineage.made
+    recorder.counted_from = lineage.made
     key = layers.model_key(module)
     inputs = types_of([args, kwargs])
     kept = copied(args), copied(kwargs)
@@ -322,7 +323,7 @@ def run_module(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any])
     finally:
         running.pop()
     if isinstance(module, layers.SIZED) and not channel.is_held():
-        state.passed.setdefault(module, recorder.ops)
+        state.passed.setdefault(module, lineage.made)
     if first:
         state.finished.setdefault(cls, (inputs, types_of(result)))
     return result

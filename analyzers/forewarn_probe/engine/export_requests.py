@@ -14,8 +14,8 @@ from forewarn_probe.engine import layers
 from forewarn_probe.engine.model_states import ModelState
 from forewarn_probe.flow import trace
 from forewarn_probe.protocol import Doubt, Frame
-from forewarn_probe.runtime import context
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run import context
+from forewarn_probe.run.places import Place, user_frames
 
 Options = dict[str, Any]
 EXPORTERS = {

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from torch import nn
 
 from forewarn_probe.protocol import Layer
-from forewarn_probe.runtime import context
-from forewarn_probe.runtime.doubts import Ledger
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run import context
+from forewarn_probe.run.doubts import Ledger
+from forewarn_probe.run.places import Place
 from forewarn_probe.torch_compat import internals
 
 _MARK = "_forewarn"

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
-from types import FrameType
 from typing import Any, NoReturn
 
 from torch import nn
 
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import running
+from forewarn_probe.engine.lineage import running
 from forewarn_probe.protocol import PLACEHOLDER, Doubt
-from forewarn_probe.runtime import context, doubts
-from forewarn_probe.runtime.places import is_user_file, receiver, user_frames
+from forewarn_probe.run import context, doubts, upcalls
+from forewarn_probe.run.places import is_user_file, receiver, user_frames
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _ABSORBED = ("getitem", "setitem", "delitem", "neg", "invert", "abs", "round", "enter", "lt", "le", "gt", "ge")
 _REFUSED = ("bool", "iter", "next", "len", "index", "int", "float", "fspath", "contains", "mro_entries", "array")
 _spelled: dict[Doubt, int] = context.own({})
 """The number that stands for each doubt in the text of a missing value."""
-
-on_use: Callable[[Doubt, FrameType, bool], bool] = lambda doubt, frame, is_called: False  # noqa: E731
-"""Hears of each use by the user's code, and says whether that may go on without the value."""
 
 
 class Supplier:
@@ -49,7 +44,11 @@ class Missing:
         frame = sys._getframe(1)
         while frame.f_globals is globals() and frame.f_back:
             frame = frame.f_back
-        if not is_user_file(frame.f_code.co_filename) or in_a_model() or not on_use(doubt_of(self), frame, is_called):
+        if (
+            not is_user_file(frame.f_code.co_filename)
+            or in_a_model()
+            or not upcalls.use_missing(doubt_of(self), frame, is_called)
+        ):
             self._refuse()
         return self
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run.doubts import Unavailable
 
 _PLAIN = (bool, int, float, str, type(None))
 

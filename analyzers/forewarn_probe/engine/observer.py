@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn, optim
 
-from forewarn_probe.runtime import context
+from forewarn_probe.run import context
 
 if TYPE_CHECKING:
     from forewarn_probe.engine.hollow.operators import Operator
-    from forewarn_probe.engine.record import Op, Value
+    from forewarn_probe.engine.lineage import Op, Value
 
 RunModule = Callable[[nn.Module, tuple[Any, ...], dict[str, Any]], Any]
 

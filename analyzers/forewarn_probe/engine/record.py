@@ -1,149 +1,28 @@
-"""Records which op made each tensor, so that a size can be followed back."""
+"""The function mode that sees each call of torch, and records what it makes and edits."""
 
 from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from forewarn_probe.engine import edges, observer, stages
-from forewarn_probe.engine.hollow.trees import ATOMS, leaves
+from forewarn_probe.engine import lineage, observer, stages
+from forewarn_probe.engine.lineage import LAZY, InPlaceWrite, Op, Value, note_failure, running, value_of
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import context
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import Place, user_frames
-from forewarn_probe.torch_compat import graph, internals
+from forewarn_probe.run import context, upcalls
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.torch_compat import internals
 
-_MARK = "_forewarn"
 _MOST_OPS = 250_000
 _MOST_EDITS = 2000
 _LOSSES = ("_loss", "cross_entropy", "_with_logits", "kl_div")
 _READS = {Tensor.item, Tensor.__float__, Tensor.tolist, Tensor.numpy}
 _SET_ITEM = Tensor.__setitem__
-# Their common base, which the stubs leave out, spares `isinstance` a slow metaclass.
-LAZY: type = vars(nn.parameter)["UninitializedTensorMixin"]
-
-running: list[nn.Module] = context.own([])
-"""The modules whose call is under way, outermost first."""
-
-
-class Value:
-    """What is kept of a tensor: its type and its history, and none of its memory."""
-
-    __slots__ = ("accepted", "dtype", "has_graph", "input", "learned", "op", "shape")
-
-    def __init__(self, tensor: Tensor, op: Op | None = None) -> None:
-        self.shape: tuple[int, ...] = () if tensor.is_nested else tuple(tensor.shape)
-        self.dtype = tensor.dtype
-        self.op = op
-        self.has_graph = tensor.requires_grad
-        self.input: str | None = None
-        """Its name, if it is a guessed input."""
-        self.learned = False
-        """Whether it is a Parameter."""
-        self.accepted: list[Op] = []
-        """The layers' ops that have taken it."""
-
-    def __deepcopy__(self, memo: object) -> Value:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
-
-class Op:
-    __slots__ = ("args", "clock", "kwargs", "module", "name", "order", "place")
-
-    def __init__(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.name: str = getattr(func, "__name__", "")
-        self.args: list[Any] = [summary(arg) for arg in args]
-        self.kwargs: dict[str, Any] = {name: summary(arg) for name, arg in kwargs.items()}
-        self.module = running[-1] if running else None
-        self.clock: int = graph.clock()
-        self.order: int = recorder.ops
-        frame = next(user_frames(), None)
-        self.place = frame and Place.of(frame)
-
-    def argument(self, position: int, *names: str, default: Any = None) -> Any:
-        if position < len(self.args):
-            return self.args[position]
-        return next((self.kwargs[name] for name in names if name in self.kwargs), default)
-
-    def operands(self) -> list[Value]:
-        return leaves([self.args, self.kwargs] if self.kwargs else self.args, Value)
-
-
-class InPlaceWrite:
-    """An op that has written to a tensor."""
-
-    def __init__(self, op: Op, tensor: Tensor) -> None:
-        self.op = op
-        self.tensor = graph.version_counter(tensor)
-        self.version = graph.version_of(tensor)
-        self.contained = len(running) > 1 and isinstance(running[-2], nn.Sequential)
-
-
-def history(values: Iterable[Value], stop: Callable[[Op], bool] = lambda op: False) -> Iterator[Op]:
-    """Each op that led to these values, nearest first."""
-    pending, seen = deque(values), set()
-    while pending:
-        if (op := pending.popleft().op) is not None and op not in seen:
-            seen.add(op)
-            yield op
-            pending.extend(() if stop(op) else op.operands())
-
-
-def ancestors(values: list[Value]) -> set[Value]:
-    """These values, and all that they were computed from."""
-    seen, pending = set(values), list(values)
-    while pending:
-        op = pending.pop().op
-        sources = set(op.operands()) - seen if op else set()
-        seen |= sources
-        pending += sources
-    return seen
-
-
-def value_of(tensor: Tensor) -> Value:
-    value: Value | None = tensor.__dict__.get(_MARK)
-    if value is None or value.dtype != tensor.dtype or (not tensor.is_nested and value.shape != tensor.shape):
-        value = tensor.__dict__[_MARK] = Value(tensor)
-    return value
-
-
-def forget_history(tensor: Tensor) -> None:
-    tensor.__dict__.pop(_MARK, None)
-
-
-def summary(argument: Any) -> Any:
-    if type(argument) in ATOMS:
-        return argument
-    if isinstance(argument, Tensor):
-        return argument if isinstance(argument, LAZY) else value_of(argument)
-    return [summary(item) for item in argument] if isinstance(argument, (list, tuple)) else argument
-
-
-def failed_call(error: BaseException) -> tuple[Op, tuple[Any, ...], dict[str, Any]] | None:
-    """The torch function that raised the error, and its live arguments."""
-    return getattr(error, _MARK, None)
-
-
-def note_failure(error: BaseException, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if failed_call(error) is None:
-        setattr(error, _MARK, (Op(func, args, kwargs), args, kwargs))
-
-
-def pass_on(source: object, tensor: Tensor) -> None:
-    """Give a tensor the history of the one that it was made from outside any op, as a Parameter is."""
-    if isinstance(source, Tensor) and _MARK in source.__dict__:
-        tensor.__dict__[_MARK] = source.__dict__[_MARK]
-        tensor.__dict__[_MARK].learned = True
-
 
 Call = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -153,11 +32,9 @@ class Recorder(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.call: Call = edges.call
-        self.ops = 0
-        """How many calls have made tensors."""
+        self.call: Call = upcalls.call_torch
         self.work = 0
-        """The same, with the calls that edit one, and with backward passes and batches at their cost."""
+        """How many calls have made or edited a tensor, and with backward passes and batches at their cost."""
         self.limit: int | None = None
         self.counted_from = 0
         """Where the count towards `_MOST_OPS` began: at the last call of a model."""
@@ -192,17 +69,6 @@ class Recorder(TorchFunctionMode):
         return result
 
 
-class Beside(edges.Unrecorded):
-    """The function mode of another thread, whose ops would disturb the record. It only tells which op has failed."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
-        try:
-            return super().__torch_function__(func, types, args, kwargs)
-        except Exception as error:
-            note_failure(error, func, args, kwargs or {})
-            raise
-
-
 def recorded(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """For a function that no mode sees."""
 
@@ -217,19 +83,18 @@ def recorded(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _remember(results: list[Tensor], op: Op) -> None:
-    recorder.ops += 1
-    if recorder.limit is not None and recorder.ops > recorder.limit:
+    lineage.made += 1
+    if recorder.limit is not None and lineage.made > recorder.limit:
         raise Unavailable(Doubt("loop", op.name))
     if not running:
-        recorder.counted_from = recorder.ops
-    elif recorder.ops - recorder.counted_from > _MOST_OPS:
-        recorder.counted_from = recorder.ops
+        recorder.counted_from = lineage.made
+    elif lineage.made - recorder.counted_from > _MOST_OPS:
+        recorder.counted_from = lineage.made
         raise Unavailable(Doubt("ops", f"{_MOST_OPS:,}"))
     if op.module is not None and op.args and type(op.args[0]) is Value:
         op.args[0].accepted.append(op)
     for result in results:
-        if not isinstance(result, LAZY):
-            result.__dict__[_MARK] = Value(result, op)
+        lineage.remember(result, op)
     if op.name.endswith(_LOSSES):
         stages.reach("loss")
     for each in observer.by_op.get(op.name, ()):

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.protocol import Collective, Cost, Reached, Rounds, Span, Unknown
-from forewarn_probe.runtime import channel, context
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run import channel, context
+from forewarn_probe.run.places import Place, user_frames
 from forewarn_probe.torch_compat import internals
 
 

@@ -7,8 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from forewarn_probe.runtime import context, places, syntax
-from forewarn_probe.runtime.syntax import Comprehension, Function
+from forewarn_probe.run import context, places, syntax
+from forewarn_probe.run.syntax import Comprehension, Function
 
 Key = tuple[object, str]
 """A name, and the function or comprehension that it belongs to, or else one of these:"""

@@ -10,9 +10,9 @@ from typing import Any
 
 from forewarn_probe.flow.index import Key, Write, index_of, indexes, parameters_of
 from forewarn_probe.protocol import Doubt, Span
-from forewarn_probe.runtime import context, syntax
-from forewarn_probe.runtime.places import Place
-from forewarn_probe.runtime.syntax import At, Function
+from forewarn_probe.run import context, syntax
+from forewarn_probe.run.places import Place
+from forewarn_probe.run.syntax import At, Function
 
 ABOUT_VALUES = ("values", "cut")
 """The doubts that leave every object there, and of its real type. A fuller run can lift them."""

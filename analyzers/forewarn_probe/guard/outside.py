@@ -9,7 +9,7 @@ from typing import Any
 
 from forewarn_probe.guard.refusal import Refused, refuse
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.run.places import is_user_file
 
 # These ask the system about itself through `ldconfig`, `uname` and the like, often while a library is imported.
 _SYSTEM_LOOKUPS = ("ctypes.util", "platform", "uuid")

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from forewarn_probe.guard import files
 from forewarn_probe.guard.write_log import WriteLog
-from forewarn_probe.runtime import context
+from forewarn_probe.run import context
 
 real: Any = SimpleNamespace(**vars(os))
 """The functions of `os` as they were."""

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from forewarn_probe.guard import native
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 
 class Refused(PermissionError):

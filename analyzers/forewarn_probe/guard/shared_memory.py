@@ -9,8 +9,8 @@ import threading
 from types import SimpleNamespace
 from typing import Any
 
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
 
 _RECURSIVE = 0
 

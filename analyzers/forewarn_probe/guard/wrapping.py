@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from forewarn_probe.guard import files, overlay, redirects
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
 
 
 class Rule(Protocol):

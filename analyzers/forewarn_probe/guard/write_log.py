@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 
 class WriteLog:

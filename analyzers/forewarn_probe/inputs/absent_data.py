@@ -15,16 +15,16 @@ from torch import Tensor, nn
 from forewarn_probe.engine import calls, layers, missing
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import call_with, leaves
+from forewarn_probe.engine.lineage import running
 from forewarn_probe.engine.missing import Missing
-from forewarn_probe.engine.record import running
 from forewarn_probe.inputs.inputs import GuessedInput
 from forewarn_probe.inputs.search import search
 from forewarn_probe.inputs.trials import Guess, Subject
+from forewarn_probe.libraries import vision
 from forewarn_probe.programs import batches, program
 from forewarn_probe.protocol import Doubt, GuessedBatch, Ran
-from forewarn_probe.runtime import channel, doubts, places, syntax
-from forewarn_probe.runtime.places import Place
-from forewarn_probe.stand_ins import vision
+from forewarn_probe.run import channel, doubts, places, syntax
+from forewarn_probe.run.places import Place
 from forewarn_probe.torch_compat import internals
 
 _NO_DATA = ("file", "absent", "empty")

@@ -14,7 +14,7 @@ from torch import nn
 
 from forewarn_probe.inputs import usage as usages
 from forewarn_probe.inputs.usage import Usage
-from forewarn_probe.runtime.syntax import node_of
+from forewarn_probe.run.syntax import node_of
 
 WIDTH = 16
 """One width for all sizes, since a residual block works only where they are equal."""

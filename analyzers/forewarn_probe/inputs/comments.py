@@ -17,8 +17,8 @@ from forewarn_probe.engine import calls
 from forewarn_probe.inputs import grids
 from forewarn_probe.programs import compiling, program
 from forewarn_probe.protocol import Comment, Doubt, Ran, Span, Unchecked
-from forewarn_probe.runtime import channel, syntax
-from forewarn_probe.runtime.positions import compile_tree
+from forewarn_probe.run import channel, syntax
+from forewarn_probe.run.positions import compile_tree
 
 # A comment may use these even where the file does not import them.
 _PRELUDE = {"torch": torch, "nn": torch.nn, "SimpleNamespace": SimpleNamespace}

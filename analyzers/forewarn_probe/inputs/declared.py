@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, layers
 from forewarn_probe.inputs.arguments import parameters_of
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 _ATTRIBUTES = ("example_input_array", "get_inputs", "example_inputs")
 

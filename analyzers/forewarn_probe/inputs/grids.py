@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from forewarn_probe.protocol import Doubt, OtherSizes, Span
-from forewarn_probe.runtime import context
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run import context
+from forewarn_probe.run.doubts import Unavailable
 
 Cell = tuple[int, ...]
 """A position along each of a grid's dimensions."""

@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import value_of
+from forewarn_probe.engine.lineage import value_of
 from forewarn_probe.engine.shape_annotations import dimensions_of
 from forewarn_probe.inputs import usage as usages
 from forewarn_probe.inputs.arguments import WIDTH
-from forewarn_probe.runtime.syntax import node_of
+from forewarn_probe.run.syntax import node_of
 
 BATCH = 2
 SIDE = 32

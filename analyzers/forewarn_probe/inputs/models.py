@@ -16,9 +16,9 @@ from forewarn_probe.inputs.certainty import is_certain
 from forewarn_probe.inputs.search import search
 from forewarn_probe.inputs.settled import holds_for_any_guess
 from forewarn_probe.inputs.trials import Subject, Trial
+from forewarn_probe.libraries import vision
 from forewarn_probe.protocol import Doubt, Fault, Ran, Unchecked
-from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.stand_ins import vision
+from forewarn_probe.run import channel, doubts
 
 
 def check(cls: type[nn.Module], key: str, variables: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ from forewarn_probe.protocol import (
     TargetMismatch,
     UnpackMismatch,
 )
-from forewarn_probe.runtime.places import numbers_in, raised_in, sources
+from forewarn_probe.run.places import numbers_in, raised_in, sources
 
 _LARGEST_SIDE = 1024
 _USUAL_SIDES = (28, 32, 48, 64, 84, 96, 112, 128, 224, 227, 256, 299, 384, 512)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from forewarn_probe.protocol import Fault, FeatureMismatch, Size
-from forewarn_probe.runtime import syntax
+from forewarn_probe.run import syntax
 
 
 def holds_for_any_guess(fault: Fault, guessed_arguments: bool) -> bool:

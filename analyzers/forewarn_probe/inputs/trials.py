@@ -11,14 +11,15 @@ import torch
 from torch import nn
 
 from forewarn_probe.diagnosis import faults
-from forewarn_probe.engine import calls, layers
-from forewarn_probe.engine.record import Value, failed_call, recorder
+from forewarn_probe.engine import calls, layers, lineage
+from forewarn_probe.engine.lineage import Value, failed_call
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.inputs import arguments, inputs, usage
 from forewarn_probe.inputs.arguments import CONFIG, Lookup, Parameter
 from forewarn_probe.inputs.inputs import GuessedInput
 from forewarn_probe.protocol import BroadcastMismatch, Doubt, Fault, Message
-from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.runtime.syntax import node_of
+from forewarn_probe.run import channel, doubts
+from forewarn_probe.run.syntax import node_of
 
 # A guessed count can make a loop very long.
 _MOST_OPS_A_TRIAL = 30_000
@@ -145,7 +146,7 @@ class Subject:
         }
 
     def attempt(self, guess: Guess) -> Trial:
-        trial, start = Trial(guess), recorder.ops
+        trial, start = Trial(guess), lineage.made
         instances, examples = len(calls.state.instances), len(calls.state.examples)
         recorder.limit = start + self.most_ops
         with channel.held() as trial.messages, doubts.ledger(), calls.examples_from("inferred"):
@@ -155,7 +156,7 @@ class Subject:
                 if guess.inputs is None:
                     trial.guess = replace(guess, inputs=self.first_inputs(model))
                 given = [(each, each.make()) for each in trial.guess.inputs or () if each.form != "omitted"]
-                called = recorder.ops
+                called = lineage.made
                 for module in model.modules():
                     module.training = guess.training
                 self.call(model, given)
@@ -163,13 +164,13 @@ class Subject:
                 recorder.limit = None
                 trial.error, trial.doubt = error, faults.excuse(error)
                 trial.fault = None if trial.doubt else faults.describe(error)
-                built = len(calls.state.instances) - instances + recorder.ops - start
-                trial.progress = built - _MOST_OPS_A_TRIAL * 2 if called is None else recorder.ops - called
+                built = len(calls.state.instances) - instances + lineage.made - start
+                trial.progress = built - _MOST_OPS_A_TRIAL * 2 if called is None else lineage.made - called
         recorder.limit = None
-        self.ops += recorder.ops - start + 20
+        self.ops += lineage.made - start + 20
         if trial.progress >= 0 and len(self.trials) > 1:
             self.most_ops = min(self.most_ops, 8 * max(each.ops for each in self.trials) + 3000)
-        trial.ops = recorder.ops - start
+        trial.ops = lineage.made - start
         trial.examples = calls.state.examples[examples:]
         del calls.state.instances[instances:], calls.state.examples[examples:]
         self.trials.append(trial)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from forewarn_probe.runtime.syntax import dotted, last_name, parent_of
+from forewarn_probe.run.syntax import dotted, last_name, parent_of
 
 _SEQUENCE_METHODS = {"append", "insert", "extend", "pop", "index", "copy"}
 _TEXT_METHODS = {"lower", "upper", "startswith", "endswith", "format"}

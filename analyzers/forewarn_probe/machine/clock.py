@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from forewarn_probe.engine import stages
 from forewarn_probe.machine import workers
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 
 _SECONDS_A_TURN = 0.01
 _LONGEST_REAL_SLEEP = 0.01

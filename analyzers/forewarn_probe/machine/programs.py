@@ -11,8 +11,8 @@ from forewarn_probe.engine import stages
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.guard import overlay
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run import patches
+from forewarn_probe.run.doubts import Unavailable
 
 # Such a command may be the job itself, which nothing would then have checked.
 _STARTS_A_JOB = re.compile(r"\.(py|sh)\b|\b(python[\d.]*|torchrun|accelerate|deepspeed|srun|sbatch)(?!\S)(?! -m pip)")

@@ -24,9 +24,10 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.hollow import Hollow, mode
-from forewarn_probe.engine.record import Beside
+from forewarn_probe.engine.lineage import note_failure
+from forewarn_probe.machine.gpu import edges
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import context, doubts, patches, places
+from forewarn_probe.run import context, doubts, patches, places
 
 # These start threads only because their caller asks them to.
 _GO_BETWEENS = ("threading", "concurrent.", "multiprocessing.", "forewarn_probe.")
@@ -44,6 +45,17 @@ class _Workers:
 
 
 _state = context.own(_Workers())
+
+
+class _Beside(edges.Unrecorded):
+    """The function mode of another thread, whose ops would disturb the record. It only tells which op has failed."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        try:
+            return super().__torch_function__(func, types, args, kwargs)
+        except Exception as error:
+            note_failure(error, func, args, kwargs or {})
+            raise
 
 
 def install() -> None:
@@ -93,7 +105,7 @@ def _defer(thread: threading.Thread) -> None:
 
 
 def _in_the_engine(run: Callable[[], object]) -> None:
-    with Beside(), Hollow.beside(None if calls.state.real else mode.SMALL):
+    with _Beside(), Hollow.beside(None if calls.state.real else mode.SMALL):
         _reporting(run)
 
 

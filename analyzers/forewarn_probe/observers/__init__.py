@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from forewarn_probe.engine import calls, observer
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 
 _run_module = calls.run_module
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.diagnosis import evidence, sizes
-from forewarn_probe.engine import calls, layers, observer, stages
-from forewarn_probe.engine.cuda import kernels, refusals
+from forewarn_probe.engine import calls, layers, observer, refusals, stages
+from forewarn_probe.engine.lineage import InPlaceWrite, Op, history, value_of
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.engine.record import InPlaceWrite, Op, history, recorder, value_of
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
+from forewarn_probe.machine.gpu import kernels
 from forewarn_probe.protocol import (
     BadGradient,
     DetachedLoss,
@@ -32,8 +33,8 @@ from forewarn_probe.protocol import (
     Span,
     StaleWeights,
 )
-from forewarn_probe.runtime import channel, doubts
-from forewarn_probe.runtime.places import Place, raised_in, user_frames
+from forewarn_probe.run import channel, doubts
+from forewarn_probe.run.places import Place, raised_in, user_frames
 from forewarn_probe.torch_compat import graph
 
 # No gradient passes through these, in any mode.

@@ -11,13 +11,13 @@ from torch import nn
 
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import stages
+from forewarn_probe.engine.lineage import value_of
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.engine.record import value_of
 from forewarn_probe.observers.learning import common
 from forewarn_probe.programs import program
 from forewarn_probe.programs.loops import Loop
 from forewarn_probe.protocol import Doubt, Fault, Rounds, UnusedParameters
-from forewarn_probe.runtime import doubts, places, syntax
+from forewarn_probe.run import doubts, places, syntax
 from forewarn_probe.torch_compat import distributed
 
 _UNFINISHED = "Expected to have finished reduction"

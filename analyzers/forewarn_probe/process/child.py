@@ -17,7 +17,7 @@ from typing import NoReturn
 from forewarn_probe.process import libraries
 from forewarn_probe.process.channel import Channel
 from forewarn_probe.protocol import Finished, Message, Plan, Prepare, Ready, Stopped
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 _IDLE_SECONDS = 0.25
 _installed: dict[str, int] = {}

@@ -8,7 +8,7 @@ import threading
 
 import torch
 
-from forewarn_probe.runtime import places
+from forewarn_probe.run import places
 
 # A second registration under one name is an error.
 _REGISTERS = re.compile(

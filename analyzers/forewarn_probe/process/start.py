@@ -10,7 +10,7 @@ from contextlib import suppress
 from forewarn_probe import guard
 from forewarn_probe.process import child, parent
 from forewarn_probe.process.channel import Channel
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 
 def serve(mode: str, scratch: str, load: Callable[[], child.Work]) -> None:

@@ -16,9 +16,9 @@ from forewarn_probe.diagnosis.faults import FAULT
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.programs import gaps, program
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts, places, syntax
-from forewarn_probe.runtime.places import Place
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import doubts, places, syntax
+from forewarn_probe.run.places import Place
+from forewarn_probe.run.syntax import At
 
 _COMMENT = re.compile(r":\s*(?:#.*)?#\s*forewarn:\s*batch\s+(.*\S)")
 _TURNS = 2

@@ -10,11 +10,11 @@ from typing import Any
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.flow.index import index_of
 from forewarn_probe.flow.trace import Search
-from forewarn_probe.programs import program
+from forewarn_probe.programs import loops, program
 from forewarn_probe.programs.decisions import Decision, Values, decision_at, gives_up
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts, places, syntax
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import doubts, places, syntax
+from forewarn_probe.run.syntax import At
 
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _MOST_SEARCHES = 6
@@ -23,12 +23,12 @@ _MOST_SEARCHES = 6
 def decide(at: At, outcome: bool, frame: FrameType) -> bool:
     run = program.current
     sides = run.trace.sides[at]
-    if run.loops and run.loops[-1].is_watching:
+    if loops.running() and loops.running()[-1].is_watching:
         if sides == {outcome} and _may_go_the_other_way(at, not outcome, frame):
             outcome = not outcome
         if decision := decision_at(at):
             values = _values_of(decision, frame)
-            for loop in run.loops:
+            for loop in loops.running():
                 loop.visit(at, values)
     sides.add(outcome)
     return outcome
@@ -50,7 +50,7 @@ def _may_go_the_other_way(at: At, outcome: bool, frame: FrameType) -> bool:
     if not isinstance(node, ast.If) or not _compares_sizes(node) or not run.trace:
         return False
     block = node.body if outcome else node.orelse
-    is_last = run.loops[-1].is_last and not any(isinstance(each, ast.Return) for each in block)
+    is_last = loops.running()[-1].is_last and not any(isinstance(each, ast.Return) for each in block)
     if not block or gives_up(block, jumps=not is_last):
         return False
     if is_last and _counts_guesses(at, node, frame):
@@ -75,7 +75,7 @@ def _counts_guesses(at: At, node: ast.If, frame: FrameType) -> bool:
     if not any(isinstance(each, ast.If) and _weighs_guesses(at[0], each) for each in tests):
         return False
     limit = places.evaluate(test.comparators[0], frame)
-    return type(limit) is int and limit < program.current.loops[-1].turn
+    return type(limit) is int and limit < loops.running()[-1].turn
 
 
 @functools.cache

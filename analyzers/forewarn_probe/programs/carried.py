@@ -20,11 +20,11 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.engine.record import LAZY, value_of
+from forewarn_probe.engine.lineage import LAZY, value_of
 from forewarn_probe.flow.index import ATTRIBUTE, GLOBAL, Key, indexes, variable
 from forewarn_probe.programs import program
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 from forewarn_probe.torch_compat import graph, internals
 
 MOST_COPIES = 100_000

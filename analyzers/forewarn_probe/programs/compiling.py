@@ -9,7 +9,6 @@ import marshal
 import os
 import sys
 import tokenize
-from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -17,20 +16,12 @@ from forewarn_probe.engine.hollow import memo
 from forewarn_probe.programs import notebooks
 from forewarn_probe.programs.instrument import Instrumenter, count_as_main, one_by_one
 from forewarn_probe.protocol import LARGEST_FILE, Doubt, Read
-from forewarn_probe.runtime import channel, context, places, syntax
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.positions import compile_tree
+from forewarn_probe.run import channel, context, places, syntax, upcalls
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.positions import compile_tree
 
 counted: set[str] = context.own(set())
 """The files whose statements say that they have run."""
-
-
-def _unchanged(path: str, statement: ast.stmt) -> list[ast.stmt]:
-    return [statement]
-
-
-rewrite: Callable[[str, ast.stmt], list[ast.stmt]] = _unchanged
-"""What an observer adds to a statement."""
 
 
 class Unit:
@@ -58,7 +49,7 @@ class Unit:
         """Most definitions are as at the last save, and putting hooks in them is most of a long file's time."""
         path, node, first = self.path, self.node, syntax.first_line(self.node)
         is_as_written = (
-            rewrite is _unchanged and not notebooks.is_notebook(path) and (3, 11) <= sys.version_info < (3, 14)
+            not upcalls.rewrite and not notebooks.is_notebook(path) and (3, 11) <= sys.version_info < (3, 14)
         )
         if not (is_as_written and isinstance(node, (ast.FunctionDef, ast.ClassDef))) or self.asks_for_main:
             return None
@@ -82,7 +73,9 @@ def _moved(code: CodeType, lines: int) -> CodeType:
 
 
 def compiled(path: str, statement: ast.stmt, flags: int) -> CodeType:
-    body = Instrumenter(path, places.lines_of(path), path in counted).block(rewrite(path, statement))
+    body = Instrumenter(path, places.lines_of(path), path in counted).block(
+        upcalls.rewrite(path, statement) if upcalls.rewrite else [statement]
+    )
     return compile_tree(ast.Module(body, []), path, flags)
 
 

@@ -13,7 +13,7 @@ from forewarn_probe.flow.trace import Search
 from forewarn_probe.programs.decisions import gives_up
 from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import STAGES, Doubt, Gap, NotRun, ScriptEnded, Span
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 
 # What a program that has a stage is likely to say.
 _SIGNS = {

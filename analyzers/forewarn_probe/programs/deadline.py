@@ -15,9 +15,9 @@ from types import FrameType
 from forewarn_probe.machine import workers
 from forewarn_probe.programs import gaps, program
 from forewarn_probe.protocol import Doubt, Stopped
-from forewarn_probe.runtime import channel, context, places
-from forewarn_probe.runtime.doubts import TimeUp, Unavailable
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run import channel, context, places
+from forewarn_probe.run.doubts import TimeUp, Unavailable
+from forewarn_probe.run.places import Place
 
 __all__ = ["TimeUp", "after", "enough_for_a_rerun", "note_progress"]
 

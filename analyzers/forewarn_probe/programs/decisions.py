@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from forewarn_probe.flow.index import index_of, indexes
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import syntax
+from forewarn_probe.run.syntax import At
 
 Values = dict[str, Any]
 """By the text of each operand. One that is not there is unknown."""

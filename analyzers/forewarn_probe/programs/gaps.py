@@ -26,10 +26,10 @@ from forewarn_probe.flow.index import ATTRIBUTE, index_of, variable
 from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.programs import handlers, program
 from forewarn_probe.protocol import Doubt, Fault, Gap, Span, Unchecked
-from forewarn_probe.runtime import channel, doubts, places, syntax
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import Place
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import channel, doubts, places, syntax
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.places import Place
+from forewarn_probe.run.syntax import At
 
 # Work that takes a few seconds.
 _MOST_TO_CONFIRM = 60_000

@@ -23,8 +23,8 @@ from forewarn_probe.programs.decisions import (
     truth,
 )
 from forewarn_probe.programs.tallies import Rhythm, counter_in
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import syntax
+from forewarn_probe.run.syntax import At
 
 _NEAR = 24
 _MULTIPLES = 16

@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 
 from forewarn_probe.programs.decisions import gives_up
 from forewarn_probe.programs.instrument import is_called_unseen
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 
 Managers = dict[syntax.At, list[object]]
 """Those of each `with`, as last entered."""

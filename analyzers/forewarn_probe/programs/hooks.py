@@ -10,11 +10,11 @@ from typing import Any
 
 from torch import nn
 
+from forewarn_probe.engine.lineage import running
 from forewarn_probe.engine.missing import Missing, in_a_model
-from forewarn_probe.engine.record import running
 from forewarn_probe.programs import batches, branches, gaps, loops, program
-from forewarn_probe.runtime.places import receiver
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run.places import receiver
+from forewarn_probe.run.syntax import At
 from forewarn_probe.torch_compat import internals
 
 

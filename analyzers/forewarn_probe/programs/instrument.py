@@ -26,8 +26,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.syntax import Comprehension, Function
+from forewarn_probe.run import syntax
+from forewarn_probe.run.syntax import Comprehension, Function
 
 HOOKS = "__forewarn__"
 MAIN_NAME = "__forewarn_name__"

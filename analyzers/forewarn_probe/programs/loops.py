@@ -9,21 +9,21 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from forewarn_probe.engine import calls, observer, stages
 from forewarn_probe.engine.missing import Missing, in_a_model
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import index_of
+from forewarn_probe.libraries import loaders, progress
 from forewarn_probe.machine import clock
 from forewarn_probe.programs import batches, carried, gaps, goals, program, tallies
 from forewarn_probe.programs.carried import MOST_COPIES
 from forewarn_probe.programs.decisions import Observation, Values, is_volatile
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import places, syntax
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.syntax import At
-from forewarn_probe.stand_ins import loaders, progress
+from forewarn_probe.run import places, syntax
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.syntax import At
 
 __all__ = ["MOST_COPIES", "WHILE", "Loop", "over"]
 
@@ -337,3 +337,8 @@ def _is_listed(items: Iterator[Any], turn: int) -> bool:
     counted = any(isinstance(each, (loaders.Batches, type(iter(range(0))))) for each in _inner(items))
     remaining = _remaining(items)
     return not counted and remaining is not None and turn + remaining < _MOST_LISTED
+
+
+def running() -> list[Loop]:
+    """Return the loops that are under way, outermost first."""
+    return cast("list[Loop]", program.current.loops)

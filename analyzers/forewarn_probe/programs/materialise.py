@@ -14,8 +14,8 @@ from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.programs import compiling, program
 from forewarn_probe.programs.instrument import HOOKS
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import context, doubts, places
-from forewarn_probe.runtime.positions import compile_tree
+from forewarn_probe.run import context, doubts, places
+from forewarn_probe.run.positions import compile_tree
 
 _done: dict[program.Program, dict[str, Doubt]] = context.own({})
 

@@ -28,8 +28,8 @@ from forewarn_probe.programs.hooks import hooks
 from forewarn_probe.programs.instrument import HOOKS, MAIN_NAME
 from forewarn_probe.programs.namespaces import Builtins, UserModule
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import channel, places, search_path, syntax
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run import channel, places, search_path, syntax
+from forewarn_probe.run.doubts import Unavailable
 
 _PENDING = "__forewarn_pending__"
 _RAISE = "__forewarn_raise__"

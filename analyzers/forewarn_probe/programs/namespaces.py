@@ -10,9 +10,9 @@ from typing import Any
 
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.guard import native
+from forewarn_probe.libraries import packages
 from forewarn_probe.programs import notebooks
-from forewarn_probe.runtime import places
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.run import places
 
 overrides: dict[str, Any] = {}
 """What the user's code gets in place of a builtin, or beside them."""

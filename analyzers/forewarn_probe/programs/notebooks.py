@@ -8,7 +8,7 @@ from typing import Any
 
 from forewarn_probe.engine.missing import Missing
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.patches import nothing
+from forewarn_probe.run.patches import nothing
 
 _LACK = "__forewarn_lack__"
 _IPYTHONS = re.compile(r"get_ipython|In|Out|__IPYTHON__|_+|_i?\d+|_output_of_a_magic")

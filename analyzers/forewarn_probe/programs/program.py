@@ -9,21 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forewarn_probe.engine import calls, defaults, stages
+from forewarn_probe.engine import calls, stages
 from forewarn_probe.flow import trace
 from forewarn_probe.guard import overlay
+from forewarn_probe.libraries import arguments, dependencies
+from forewarn_probe.machine import defaults
 from forewarn_probe.machine.cluster import launcher
 from forewarn_probe.programs import handlers
 from forewarn_probe.protocol import Doubt, Gap, GuessedBatch, Launch, Plan, Span
-from forewarn_probe.runtime import context, search_path
-from forewarn_probe.runtime.places import Place
-from forewarn_probe.runtime.syntax import At
-from forewarn_probe.stand_ins import arguments, dependencies
-
-if TYPE_CHECKING:
-    from forewarn_probe.programs.loops import Loop
+from forewarn_probe.run import context, search_path
+from forewarn_probe.run.places import Place
+from forewarn_probe.run.syntax import At
 
 
 class Program:
@@ -65,7 +63,8 @@ class Program:
         self.faults = 0
         self.overdue = False
 
-        self.loops: list[Loop] = []
+        self.loops: list[object] = []
+        """Those under way, outermost first. See `loops.running`."""
         self.idle: set[At] = set()
         """The loops whose first turn did no tensor work."""
         self.spent: Counter[At] = Counter()

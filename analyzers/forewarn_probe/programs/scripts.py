@@ -12,12 +12,12 @@ from typing import Any
 from forewarn_probe.diagnosis import evidence, faults
 from forewarn_probe.engine import observer
 from forewarn_probe.engine.missing import Missing
+from forewarn_probe.libraries import arguments, hydra
 from forewarn_probe.machine import workers
 from forewarn_probe.programs import compiling, coverage, deadline, gaps, modules, program
 from forewarn_probe.protocol import CallSite, Doubt
-from forewarn_probe.runtime import channel, places, syntax
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.stand_ins import arguments, hydra
+from forewarn_probe.run import channel, places, syntax
+from forewarn_probe.run.doubts import Unavailable
 
 
 def run(as_main: bool) -> ModuleType:

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from forewarn_probe.programs.decisions import Observation, Tally, decision_at, operands_of, steps_of, text_of, truth
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import syntax
+from forewarn_probe.run.syntax import At
 
 _LONGEST_PERIOD = 1024
 

@@ -12,7 +12,7 @@ from forewarn_probe.engine.axes import Axis
 from forewarn_probe.engine.dynamic_axes import Dynamic
 from forewarn_probe.engine.export_requests import ExportRequest
 from forewarn_probe.protocol import Condition, OtherSizes
-from forewarn_probe.runtime import channel, syntax
+from forewarn_probe.run import channel, syntax
 from forewarn_probe.sizes import fragile
 from forewarn_probe.sizes.conditions import Search
 from forewarn_probe.sizes.trials import Trial, Variations

@@ -10,7 +10,7 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.inputs import grids
 from forewarn_probe.programs.program import Program
 from forewarn_probe.protocol import Doubt, Plan, Span, Unchecked
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.run import channel, doubts
 from forewarn_probe.sizes import accepted, declarations, fragile, sweeps
 from forewarn_probe.sizes.trials import Variations
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.inputs.grids import Cell, Grid
 from forewarn_probe.protocol import Doubt, Unchecked
-from forewarn_probe.runtime import channel
+from forewarn_probe.run import channel
 from forewarn_probe.sizes import proofs
 from forewarn_probe.sizes.trials import Trial, attempt, edge
 

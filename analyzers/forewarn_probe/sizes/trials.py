@@ -11,13 +11,14 @@ from torch import nn
 
 from forewarn_probe import observers
 from forewarn_probe.diagnosis import faults, recovery
-from forewarn_probe.engine import axes, calls
+from forewarn_probe.engine import axes, calls, lineage
 from forewarn_probe.engine.axes import Axis
 from forewarn_probe.engine.calls import Example
+from forewarn_probe.engine.lineage import Op, Value
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.engine.record import Op, Value, recorder
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import Doubt, Fault, OtherSizes, Span
-from forewarn_probe.runtime import channel, doubts, patches
+from forewarn_probe.run import channel, doubts, patches
 
 _MOST_OPS = 30_000
 SHAPING = frozenset(
@@ -63,7 +64,7 @@ class Trial(Observer):
 def attempt(
     call: Callable[[], object], model: object, kind: str, inherited: Iterable[Doubt] = (), most_ops: int = _MOST_OPS
 ) -> Trial:
-    trial, start = Trial(), recorder.ops
+    trial, start = Trial(), lineage.made
     kept = recovery.state_kept(model) if isinstance(model, nn.Module) else nullcontext()
     apart = patches.swapped([(recorder, "limit", start + most_ops), (calls.state, "examples", [])])
     with channel.held(), doubts.ledger(), calls.examples_from(kind), observers.only(trial), kept:
@@ -77,7 +78,7 @@ def attempt(
             trial.doubt = faults.excuse(error) or next(iter(fault.doubts if fault else ()), None)
             if fault and not fault.doubts and (stack := fault.stack or (fault.layer.built[:1] if fault.layer else [])):
                 trial.fault = replace(fault, stack=stack)
-    trial.cost = recorder.ops - start
+    trial.cost = lineage.made - start
     return trial
 
 
@@ -111,7 +112,7 @@ class Variations:
         return next((axis for axis in choices if any(self.at({axis: each}).passed for each in near(axis.size))), None)
 
     def _call(self, sizes: Mapping[Axis, int]) -> None:
-        calls.state.started = recorder.counted_from = recorder.ops
+        calls.state.started = recorder.counted_from = lineage.made
         calls.run_module(self.example.model, *axes.resized((self.example.args, self.example.kwargs), sizes))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forewarn_probe.protocol import Doubt, Fault, Frame, OpShare, Refusal, Verdict
-from forewarn_probe.runtime import context
+from forewarn_probe.run import context
 
 
 @dataclass(frozen=True)

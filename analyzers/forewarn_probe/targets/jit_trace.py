@@ -12,7 +12,7 @@ from forewarn_probe.engine import axes
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.places import raised_in
+from forewarn_probe.run.places import raised_in
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.common.reads import Reads, is_scripted

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture
 

@@ -19,7 +19,7 @@ from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.export_requests import ExportRequest
 from forewarn_probe.engine.observer import Observer
 from forewarn_probe.protocol import TARGETS, Doubt, Plan, Span, Verdict
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.run import channel, doubts
 from forewarn_probe.targets import Answer, Options, from_the_run
 from forewarn_probe.targets.common import exports, failures
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from forewarn_probe.runtime import imports
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run import imports
+from forewarn_probe.run.places import Place, user_frames
 
 _MARK = "_forewarn_declared"
 _UNBOUNDED = 1 << 48

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.utils._python_dispatch import _disable_current_modes
 
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
 from forewarn_probe.torch_compat import internals
 
 _C: Any = torch._C
@@ -46,7 +46,7 @@ def group_in(given: dict[str, Any]) -> Any:
 
 def is_a_sum(boxed: Any) -> bool:
     """Return whether this is the reduction that adds, as the dispatcher has it."""
-    return bool(boxed.op() == int(dist.ReduceOp.SUM))
+    return bool(boxed.op() == _C._distributed_c10d.ReduceOp.SUM.value)
 
 
 def finished_work(tensors: Any) -> Any:

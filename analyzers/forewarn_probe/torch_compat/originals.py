@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 
 
 def replaced() -> list[patches.Member]:

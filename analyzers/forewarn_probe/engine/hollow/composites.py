@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 
 def _one_hot(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

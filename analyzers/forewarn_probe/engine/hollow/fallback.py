@@ -14,7 +14,7 @@ from forewarn_probe.engine.hollow.rehearsal import raise_if_wrong_at_any_size
 from forewarn_probe.engine.hollow.tensors import guessed, spec_of
 from forewarn_probe.engine.hollow.trees import call_with, leaves
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 
 # The most elements of hollow tensors that one op may fill in.
 BUDGET = 1 << 24

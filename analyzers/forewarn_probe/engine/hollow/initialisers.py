@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 from forewarn_probe.torch_compat import internals
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from forewarn_probe.engine.hollow import fallback, marks
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 from forewarn_probe.torch_compat.internals import unobserved
 
 

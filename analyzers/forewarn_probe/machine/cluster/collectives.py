@@ -13,15 +13,15 @@ import torch.distributed as dist
 from torch import Tensor
 
 from forewarn_probe.diagnosis import evidence
-from forewarn_probe.engine import calls, stages
-from forewarn_probe.engine.cuda import placement, refusals
+from forewarn_probe.engine import calls, refusals, stages
 from forewarn_probe.engine.hollow import marks, mode
 from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.lineage import value_of
 from forewarn_probe.engine.missing import Missing
-from forewarn_probe.engine.record import value_of
+from forewarn_probe.machine.gpu import placement
 from forewarn_probe.protocol import MOST_COLLECTIVES, Collective, Doubt
-from forewarn_probe.runtime import doubts, patches, places
+from forewarn_probe.run import doubts, patches, places
 from forewarn_probe.torch_compat import distributed, internals
 from forewarn_probe.torch_compat.distributed import c10d
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch.distributed as dist
 
 from forewarn_probe.engine import missing, stages
-from forewarn_probe.engine.cuda import audience
+from forewarn_probe.machine.gpu import audience
 from forewarn_probe.protocol import ONE_RANK, Doubt
-from forewarn_probe.runtime import doubts, patches
-from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import is_user_file
 from forewarn_probe.torch_compat import distributed
 from forewarn_probe.torch_compat.distributed import c10d
 

@@ -11,8 +11,8 @@ import torch.multiprocessing
 
 from forewarn_probe.engine import stages
 from forewarn_probe.protocol import ONE_RANK, Doubt
-from forewarn_probe.runtime import doubts, patches
-from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import is_user_file
 
 
 def of_rank(rank: int, ranks: int) -> dict[str, str]:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from forewarn_probe.engine import observer, stages
-from forewarn_probe.engine.cuda import placement
 from forewarn_probe.machine.cluster import collectives
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.imports import when_imported
+from forewarn_probe.machine.gpu import placement
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
 from forewarn_probe.torch_compat import distributed, internals
 
 _SIZE = "forewarn_size"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from forewarn_probe.observers.cost.ledger import Block, Event, Ledger
 from forewarn_probe.programs import program
 from forewarn_probe.programs.loops import Loop
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run.places import Place
 
 Source = tuple["Place | None", bool]
 """What makes the tensors, and whether they are on the GPU."""

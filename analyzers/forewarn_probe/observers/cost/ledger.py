@@ -11,7 +11,7 @@ from torch import Tensor
 
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.protocol import Role
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run.places import Place
 from forewarn_probe.torch_compat import internals
 
 # CUDA's caching allocator hands out multiples of this.

@@ -21,8 +21,8 @@ from forewarn_probe.protocol import (
     OutOfMemory,
     Unknown,
 )
-from forewarn_probe.runtime import channel, places
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run import channel, places
+from forewarn_probe.run.places import Place
 
 # A real run may need far less for any of these.
 _MAY_SAVE = ("compile", "devices", "offloading", "plugin", "precision", "quantised", "ranks")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from forewarn_probe.observers.cost.ledger import Block, Event
 from forewarn_probe.protocol import ROLES, Cost, Holder, Role, Span
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run.places import Place
 
 _MOST_HOLDERS = 8
 _MOST_POINTS = 200

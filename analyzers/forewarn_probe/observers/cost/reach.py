@@ -9,8 +9,8 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from forewarn_probe.engine.layers import Construction
-from forewarn_probe.engine.record import Value
-from forewarn_probe.runtime import places
+from forewarn_probe.engine.lineage import Value
+from forewarn_probe.run import places
 
 _MOST_OBJECTS = 1_000_000
 

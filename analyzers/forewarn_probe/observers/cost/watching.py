@@ -13,18 +13,18 @@ from forewarn_probe.engine import calls, layers, observer, stages
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.lineage import running
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.engine.record import running
 from forewarn_probe.observers.cost import flops, limit, reach, workspaces
 from forewarn_probe.observers.cost.growth import Growth
 from forewarn_probe.observers.cost.ledger import Block, Ledger, blocks_of
 from forewarn_probe.observers.cost.limit import ModelCall
 from forewarn_probe.observers.cost.peak import Usage
 from forewarn_probe.observers.learning import common
-from forewarn_probe.programs import program
 from forewarn_probe.programs.loops import Loop
+from forewarn_probe.programs.loops import running as running_loops
 from forewarn_probe.protocol import Role, Span
-from forewarn_probe.runtime import channel
+from forewarn_probe.run import channel
 from forewarn_probe.torch_compat import internals
 
 # More are layers in a list, and a search for each would take for ever.
@@ -139,7 +139,7 @@ class Costs(Observer):
         if common.is_watching():
             limit.note_backward(self._calls, weights)
             self._passes.note(common.here(), self._flops)
-            loops = program.current.loops
+            loops = running_loops()
             self._loop = self._loop or (_header(loops[-1]) if loops else None)
 
     def on_step(self, optimizer: optim.Optimizer) -> None:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from forewarn_probe.engine import layers
-from forewarn_probe.engine.cuda import constructors, moves
-from forewarn_probe.engine.record import Op, Value, value_of
+from forewarn_probe.engine import layers, moves
+from forewarn_probe.engine.lineage import Op, Value, value_of
+from forewarn_probe.machine.gpu import constructors
 from forewarn_probe.observers.devices import reading
 from forewarn_probe.protocol import Span
-from forewarn_probe.runtime import context
-from forewarn_probe.runtime.places import Place, span_of
+from forewarn_probe.run import context
+from forewarn_probe.run.places import Place, span_of
 
 _FACTORIES = set(
     """

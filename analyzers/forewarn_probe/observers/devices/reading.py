@@ -6,9 +6,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from forewarn_probe.engine.cuda import moves
-from forewarn_probe.runtime import context, places, syntax
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.engine import moves
+from forewarn_probe.run import context, places, syntax
+from forewarn_probe.run.places import Place
 
 _Scope = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CATCHING = re.compile(r"\b(Exception|BaseException|RuntimeError|TypeError)\b")

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import evidence, sizes
-from forewarn_probe.engine import calls, edges, layers
-from forewarn_probe.engine.cuda import moves, placement
+from forewarn_probe.engine import calls, layers, lineage, moves
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.engine.hollow.trees import leaves
-from forewarn_probe.engine.record import LAZY, Value, ancestors, recorder, running, value_of
+from forewarn_probe.engine.lineage import LAZY, Value, ancestors, running, value_of
 from forewarn_probe.flow.trace import ABOUT_VALUES
+from forewarn_probe.machine.gpu import placement
 from forewarn_probe.observers.devices import demands, origins, reading
 from forewarn_probe.observers.devices.demands import DeviceRefusal
 from forewarn_probe.observers.devices.origins import CpuOrigin
 from forewarn_probe.protocol import DeviceMismatch, Fault, Layer, Message
-from forewarn_probe.runtime import channel, context
-from forewarn_probe.runtime.places import Place, receiver, user_frames
+from forewarn_probe.run import channel, context, upcalls
+from forewarn_probe.run.places import Place, receiver, user_frames
 from forewarn_probe.torch_compat import internals
 
 _told: set[object] = context.own(set())
@@ -31,11 +31,11 @@ _told: set[object] = context.own(set())
 @contextmanager
 def watched() -> Iterator[None]:
     variable_type: Any = type(torch.autograd.Variable)
-    edges.watcher, variable_type.__call__ = _watch, origins.variable
+    upcalls.watch_devices, variable_type.__call__ = _watch, origins.variable
     try:
         yield
     finally:
-        edges.watcher = None
+        upcalls.watch_devices = None
         del variable_type.__call__
 
 
@@ -136,7 +136,7 @@ def _consider(refusal: DeviceRefusal, name: str, tensors: list[Tensor]) -> None:
     )
     op = f"aten::{name.strip('_')}" if hasattr(torch.ops.aten, name.strip("_")) else None
     error = "TypeError" if refusal.problem == "numpy" else "RuntimeError"
-    spans, progress = [place.frame() for place in stack], recorder.ops - calls.state.started
+    spans, progress = [place.frame() for place in stack], lineage.made - calls.state.started
     key, kind = layers.model_key(model), calls.state.kind
     channel.emit(Fault(key, error, "", spans, op, _layer(frames[0]), mismatch, found, kind, progress))
 

@@ -10,12 +10,13 @@ from dataclasses import replace
 from torch import Tensor, nn, optim
 
 from forewarn_probe.engine import layers
-from forewarn_probe.engine.record import LAZY, Op, recorder
+from forewarn_probe.engine.lineage import LAZY, Op
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.index import indexes
 from forewarn_probe.programs import compiling, program
 from forewarn_probe.protocol import Fault, Frame, Hazard, Mismatch, Span
-from forewarn_probe.runtime import channel, places, syntax
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run import channel, places, syntax
+from forewarn_probe.run.places import Place
 
 _ABOUT_TRAINING = re.compile(r"(?i)model|net\b|opt\b|optim|grad|\.step|\.train\(|\.eval\(|backward|scaler")
 _ONLY_TELLS = re.compile(r"(print|[\w.]*(log|info|write|add_scalar|save|set_\w+))\(")

@@ -14,7 +14,7 @@ from forewarn_probe.engine.observer import Observer
 from forewarn_probe.flow.index import indexes
 from forewarn_probe.observers.learning import common
 from forewarn_probe.protocol import NeverTrained, StaleGradients
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run.places import Place
 from forewarn_probe.torch_compat import internals
 
 # An edit in place leaves no trace in a hollow gradient.

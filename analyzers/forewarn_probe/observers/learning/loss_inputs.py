@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from torch import Tensor, nn, optim
 
+from forewarn_probe.engine.lineage import Op, Value, history, value_of
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.engine.record import Op, Value, history, value_of
 from forewarn_probe.observers.learning import common
 from forewarn_probe.protocol import WrongLossInput
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run.places import Place
 
 _RAW = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "bilinear")
 _WRONG = {

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from forewarn_probe.engine import stages
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.lineage import Value, ancestors, value_of
 from forewarn_probe.engine.observer import Observer
-from forewarn_probe.engine.record import Value, ancestors, value_of
 from forewarn_probe.flow.index import Write, indexes
 from forewarn_probe.observers.learning import common
 from forewarn_probe.programs import carried
 from forewarn_probe.programs.loops import Loop
 from forewarn_probe.protocol import RetainedGraph
-from forewarn_probe.runtime import places, syntax
-from forewarn_probe.runtime.syntax import At
+from forewarn_probe.run import places, syntax
+from forewarn_probe.run.syntax import At
 from forewarn_probe.torch_compat import graph, internals
 
 _FEWEST_TURNS = 8

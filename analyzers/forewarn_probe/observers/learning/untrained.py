@@ -9,14 +9,14 @@ from typing import Any
 
 from torch import Tensor, nn, optim
 
-from forewarn_probe.engine import calls, layers
+from forewarn_probe.engine import calls, layers, lineage
 from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.lineage import LAZY, Op, Value, history, running, value_of
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.engine.record import LAZY, Op, Value, history, recorder, running, value_of
 from forewarn_probe.observers.learning import common
 from forewarn_probe.protocol import NeverTrained, Span, Trains
-from forewarn_probe.runtime import channel, places, syntax
-from forewarn_probe.runtime.places import Place
+from forewarn_probe.run import channel, places, syntax
+from forewarn_probe.run.places import Place
 
 _MAKERS = ("tensor", "as_tensor", "from_numpy")
 _MOST_READS = 64
@@ -42,11 +42,11 @@ class Untrained(Observer):
         return run(module, args, kwargs)
 
     def on_optimizer(self, optimizer: optim.Optimizer) -> None:
-        self._built[optimizer] = common.here(), recorder.ops
+        self._built[optimizer] = common.here(), lineage.made
 
     def on_read(self, value: Value, result: object) -> None:
         if value.has_graph or (value.op and any(each.has_graph or each.op for each in value.op.operands())):
-            self._reads.append((value, result, common.here(), recorder.ops))
+            self._reads.append((value, result, common.here(), lineage.made))
 
     def on_gradients(self, roots: list[Tensor], weights: list[Tensor]) -> None:
         if common.is_watching():

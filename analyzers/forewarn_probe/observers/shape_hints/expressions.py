@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from forewarn_probe.protocol import Span
-from forewarn_probe.runtime.syntax import tree_of
+from forewarn_probe.run.syntax import tree_of
 
 SEE = "__forewarn_see__"
 _WATCHED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare)

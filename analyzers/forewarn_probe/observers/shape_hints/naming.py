@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from forewarn_probe.engine import axes, calls
 from forewarn_probe.observers.shape_hints.watching import WatchedCall
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.run import channel, doubts
 
 
 class Axis(NamedTuple):

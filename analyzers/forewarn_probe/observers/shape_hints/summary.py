@@ -15,7 +15,7 @@ from forewarn_probe.observers.shape_hints.expressions import Expressions
 from forewarn_probe.observers.shape_hints.naming import Axis
 from forewarn_probe.observers.shape_hints.watching import Glimpse, Items, WatchedCall
 from forewarn_probe.protocol import SeenValue, Shape, ShapeHint, ShapeHints
-from forewarn_probe.runtime import channel, doubts
+from forewarn_probe.run import channel, doubts
 
 _MOST_NAMED_RUNS = 24
 _MOST_SHAPES = 32

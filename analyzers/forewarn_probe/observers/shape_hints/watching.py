@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from forewarn_probe.diagnosis import evidence
 from forewarn_probe.engine import calls
+from forewarn_probe.engine.lineage import running
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.engine.record import running
 from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.observers.shape_hints.expressions import SEE, Expressions
-from forewarn_probe.programs import compiling, namespaces
+from forewarn_probe.programs import namespaces
 from forewarn_probe.protocol import Message
-from forewarn_probe.runtime import channel, patches
-from forewarn_probe.runtime.places import receiver, user_frames
+from forewarn_probe.run import channel, patches, upcalls
+from forewarn_probe.run.places import receiver, user_frames
 from forewarn_probe.torch_compat import internals
 
 _MARK = "_forewarn_sites"
@@ -75,7 +75,7 @@ class ShapeWatcher(Observer):
         self._run: WatchedCall | None = None
         self._callees: list[tuple[nn.Module, int]] = []
         patches.put_for_this_check(
-            compiling, rewrite=lambda file, node: self.sites.watched(node) if file == path else [node]
+            upcalls, rewrite=lambda file, node: self.sites.watched(node) if file == path else [node]
         )
         namespaces.overrides[SEE] = self._see
 

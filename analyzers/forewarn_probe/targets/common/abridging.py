@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from forewarn_probe.engine import calls
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.engine.record import recorder
-from forewarn_probe.runtime import context, doubts
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run import context, doubts
+from forewarn_probe.run.places import Place, user_frames
 from forewarn_probe.targets import Answer
 from forewarn_probe.targets.common import equal_blocks, plain_norms
 from forewarn_probe.torch_compat.internals import unobserved

@@ -14,8 +14,8 @@ from torch import fx, nn
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Frame, Layer, Refusal, Span
-from forewarn_probe.runtime import context, patches
-from forewarn_probe.runtime.places import Place, is_user_file, user_frames
+from forewarn_probe.run import context, patches
+from forewarn_probe.run.places import Place, is_user_file, user_frames
 from forewarn_probe.targets.common import abridging
 
 _MARK = "forewarn"

@@ -17,11 +17,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, export_requests
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.engine.cuda.placement import wants_gpu
+from forewarn_probe.machine.gpu.placement import wants_gpu
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Refusal
-from forewarn_probe.runtime import doubts, patches
-from forewarn_probe.runtime.places import raised_in
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import raised_in
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture_origins, capture_sizes, failures
 from forewarn_probe.targets.common.tracing import entry_of

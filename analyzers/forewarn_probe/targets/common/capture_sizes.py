@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.protocol import Frame, Refusal
-from forewarn_probe.runtime.places import Place, user_frames
+from forewarn_probe.run.places import Place, user_frames
 from forewarn_probe.torch_compat import dimensions
 
 _VIOLATED = re.compile(r"Constraints violated|conflicts between user-specified ranges")

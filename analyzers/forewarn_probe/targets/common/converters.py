@@ -15,7 +15,7 @@ from torch import fx, nn
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.runtime.places import frames_of
+from forewarn_probe.run.places import frames_of
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging, capture, capture_origins, deferred, failures
 from forewarn_probe.targets.common.capture_run import as_deployed

@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves
 
-from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.export_requests import Site
 from forewarn_probe.engine.missing import Missing, doubt_of
+from forewarn_probe.libraries import packages
 from forewarn_probe.protocol import Doubt, DoubtKind
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.run import upcalls
+from forewarn_probe.run.doubts import Unavailable
 from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.common.capture_run import outside_engine
 
@@ -104,8 +104,8 @@ def defer(package: str, is_usable: Callable[[], bool]) -> None:
 
     packages.whole[package] = look_up
     packages.facade(package)
-    if _excuse not in faults.excusers:
-        faults.excusers.append(_excuse)
+    if _excuse not in upcalls.excusers:
+        upcalls.excusers.append(_excuse)
 
 
 def name_of(value: object) -> str:

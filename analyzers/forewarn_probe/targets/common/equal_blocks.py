@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.hollow.trees import ATOMS
-from forewarn_probe.engine.record import LAZY
+from forewarn_probe.engine.lineage import LAZY
 
 _DEEPEST_VALUE = 3
 

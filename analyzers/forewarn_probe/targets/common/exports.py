@@ -17,12 +17,12 @@ from forewarn_probe.engine import calls, export_requests, stages
 from forewarn_probe.engine.export_requests import Site, Unmade
 from forewarn_probe.engine.missing import Missing, doubt_of
 from forewarn_probe.engine.model_states import ModelState
+from forewarn_probe.libraries import excuses, packages
+from forewarn_probe.libraries.weights import prefixes
 from forewarn_probe.protocol import TARGETS, Doubt
-from forewarn_probe.runtime import doubts, patches
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.places import raised_in
-from forewarn_probe.stand_ins import excuses, packages
-from forewarn_probe.stand_ins.weights import prefixes
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.places import raised_in
 from forewarn_probe.torch_compat import dimensions, internals
 
 TRACE, EXPORT, UNCAPTURED = "jit-trace", "export", "uncaptured"

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 from forewarn_probe.diagnosis import faults, internal
 from forewarn_probe.engine.export_requests import Site
 from forewarn_probe.protocol import Doubt, Refusal, Span
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.places import frames_of
+from forewarn_probe.run import syntax
+from forewarn_probe.run.places import frames_of
 from forewarn_probe.targets import Answer
 
 _SITE = "_forewarn_call"

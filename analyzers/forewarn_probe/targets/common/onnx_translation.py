@@ -24,8 +24,8 @@ from torch.onnx._internal.exporter._torchlib._torchlib_registry import get_torch
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.places import frames_of
+from forewarn_probe.run import patches
+from forewarn_probe.run.places import frames_of
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging
 from forewarn_probe.targets.common.capture_origins import refusal, stack_of

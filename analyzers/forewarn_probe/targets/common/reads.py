@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from forewarn_probe.engine import axes, export_requests
 from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import Frame, Refusal, Span
-from forewarn_probe.runtime import doubts, syntax
-from forewarn_probe.runtime.places import Place, is_user_file, receiver, span_of, user_frames
+from forewarn_probe.run import doubts, syntax
+from forewarn_probe.run.places import Place, is_user_file, receiver, span_of, user_frames
 from forewarn_probe.targets.common import tracing
 
 _READS = {

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import layers
 from forewarn_probe.engine.calls import Example
-from forewarn_probe.engine.record import recorder, running
+from forewarn_probe.engine.lineage import running
+from forewarn_probe.engine.record import recorder
 from forewarn_probe.protocol import Fault, Frame, Layer, Span
-from forewarn_probe.runtime import doubts, patches
-from forewarn_probe.runtime.places import Place, raised_in, receiver, user_frames
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import Place, raised_in, receiver, user_frames
 from forewarn_probe.targets import Answer
 from forewarn_probe.targets.common import abridging, failures
 

@@ -15,7 +15,7 @@ from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine import calls, export_requests, layers
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
-from forewarn_probe.runtime import places, syntax
+from forewarn_probe.run import places, syntax
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import failures
 from forewarn_probe.targets.compile import dynamo

@@ -19,13 +19,13 @@ from torch import nn
 from torch.utils._pytree import tree_map
 
 import forewarn_probe
-from forewarn_probe.engine.cuda.placement import wants_gpu
 from forewarn_probe.engine.hollow import Hollow
 from forewarn_probe.engine.record import Recorder
+from forewarn_probe.machine.gpu.placement import wants_gpu
 from forewarn_probe.programs.namespaces import UserModule
 from forewarn_probe.protocol import Frame
-from forewarn_probe.runtime import places
-from forewarn_probe.runtime.patches import Member, swapped
+from forewarn_probe.run import places
+from forewarn_probe.run.patches import Member, swapped
 from forewarn_probe.torch_compat import originals
 
 _PROBE = os.path.dirname(forewarn_probe.__file__) + os.sep

@@ -15,8 +15,8 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import patches
-from forewarn_probe.runtime.places import sources
+from forewarn_probe.run import patches
+from forewarn_probe.run.places import sources
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import converters, loading
 from forewarn_probe.targets.common.converters import Captured

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from forewarn_probe.engine import export_requests
 from forewarn_probe.engine.export_requests import ExportRequest
-from forewarn_probe.runtime.patches import nothing
+from forewarn_probe.run.patches import nothing
 from forewarn_probe.targets.common import deferred, exports, loading
 from forewarn_probe.targets.common.deferred import Call
 

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from forewarn_probe.engine.hollow import is_hollow
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import abridging, capture_origins, converters, deferred, loading, pieces
 from forewarn_probe.targets.common.converters import Captured

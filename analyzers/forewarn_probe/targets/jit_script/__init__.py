@@ -19,8 +19,8 @@ from forewarn_probe.engine import export_requests, layers
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.programs import materialise
 from forewarn_probe.protocol import Doubt, Frame, Refusal, Span
-from forewarn_probe.runtime import channel, doubts, syntax
-from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.run import channel, doubts, syntax
+from forewarn_probe.run.places import is_user_file
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.jit_script import running
 from forewarn_probe.targets.jit_script.compiler import Compiler

@@ -15,7 +15,7 @@ from torch.jit import _recursive, _state, frontend
 
 from forewarn_probe.engine import layers
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 from forewarn_probe.torch_compat import originals
 
 Rewrite = Callable[[str, int, ast.FunctionDef], None]

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from forewarn_probe.protocol import Frame, Span
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.places import frames_of, span_of
+from forewarn_probe.run import syntax
+from forewarn_probe.run.places import frames_of, span_of
 
 _PLACE = re.compile(r'^ *File "(.+)", line (\d+)(?:, in \S+)?\n((?:(?! *File ").*\n)*?.*<--- HERE)?', re.MULTILINE)
 _UNDERLINE = re.compile(r"^([ \t]*)(~*)( <--- HERE)?$")

@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field
 
 from forewarn_probe.protocol import Span
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.places import is_user_file, span_of
+from forewarn_probe.run import syntax
+from forewarn_probe.run.places import is_user_file, span_of
 from forewarn_probe.targets.jit_script.errors import CompilerError
 
 

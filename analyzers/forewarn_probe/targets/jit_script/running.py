@@ -14,7 +14,7 @@ from forewarn_probe.diagnosis import faults, recovery
 from forewarn_probe.engine import calls, export_requests
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Frame, Span
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 from forewarn_probe.targets.jit_script import errors
 from forewarn_probe.targets.jit_script.errors import CompilerError
 

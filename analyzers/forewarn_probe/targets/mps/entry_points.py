@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from forewarn_probe.engine.cuda import placement, runtime
+from forewarn_probe.machine.gpu import placement, runtime
 from forewarn_probe.programs import program
-from forewarn_probe.runtime.places import sources
+from forewarn_probe.run.places import sources
 from forewarn_probe.targets.common import eager
 from forewarn_probe.targets.mps import fallback, watch
 

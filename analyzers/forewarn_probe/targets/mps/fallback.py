@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from forewarn_probe.programs import program
-from forewarn_probe.runtime import context, patches
-from forewarn_probe.runtime.places import user_frames
+from forewarn_probe.run import context, patches
+from forewarn_probe.run.places import user_frames
 
 VARIABLE = "PYTORCH_ENABLE_MPS_FALLBACK"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.doubts import Unavailable
+from forewarn_probe.run.doubts import Unavailable
 
 # Torch picks these by the device, so a run on the CPU has them where one on a Mac would not.
 _NEVER_REACHED = re.compile(

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 from forewarn_probe.engine import missing
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime import patches
+from forewarn_probe.run import patches
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import converters, deferred, failures
 from forewarn_probe.targets.common.converters import Captured

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.libraries import packages
+from forewarn_probe.run.patches import nothing
 from forewarn_probe.targets.common import deferred, exports, loading
 from forewarn_probe.targets.common.deferred import Call
 

@@ -12,7 +12,7 @@ from torch import fx
 
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Refusal
-from forewarn_probe.runtime.places import sources
+from forewarn_probe.run.places import sources
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import capture, pieces
 from forewarn_probe.targets.common.tracing import entry_of

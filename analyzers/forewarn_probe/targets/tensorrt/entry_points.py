@@ -11,10 +11,10 @@ import torch
 from torch.utils._pytree import tree_map
 
 from forewarn_probe.engine import export_requests
+from forewarn_probe.libraries import packages
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.patches import nothing
 from forewarn_probe.targets.common import exports
 
 _DTYPES = {

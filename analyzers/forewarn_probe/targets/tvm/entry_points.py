@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from forewarn_probe.engine import export_requests, layers
+from forewarn_probe.libraries import packages
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.runtime.doubts import Unavailable
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.run.doubts import Unavailable
 from forewarn_probe.targets.common import exports
 
 _FRONT_END = "tvm.relax.frontend.torch"

@@ -9,8 +9,8 @@ from torch import nn
 from forewarn_probe.diagnosis import faults
 from forewarn_probe.engine.calls import Example
 from forewarn_probe.protocol import Doubt, Frame, Refusal
-from forewarn_probe.runtime import syntax
-from forewarn_probe.runtime.places import span_of
+from forewarn_probe.run import syntax
+from forewarn_probe.run.places import span_of
 from forewarn_probe.targets import Answer, Options
 from forewarn_probe.targets.common import eager, failures, pieces
 from forewarn_probe.targets.xla import syncs, table

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from forewarn_probe.runtime.patches import nothing
-from forewarn_probe.stand_ins import packages
+from forewarn_probe.libraries import packages
+from forewarn_probe.run.patches import nothing
 from forewarn_probe.targets.common import eager, exports
 
 

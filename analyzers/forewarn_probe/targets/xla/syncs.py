@@ -8,7 +8,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from forewarn_probe.runtime.places import is_user_file
+from forewarn_probe.run.places import is_user_file
 from forewarn_probe.targets.common.eager import on_device
 from forewarn_probe.targets.xla import arguments, table
 from forewarn_probe.targets.xla.watch import Call, Step

@@ -1,0 +1,102 @@
+"""argparse. Where nobody has said how a script is started, its required flags are unknown, and no cause to exit."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from forewarn_probe.engine import stages
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import ATTRIBUTE
+from forewarn_probe.libraries import dependencies
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.run import context, patches
+from forewarn_probe.run.doubts import Unavailable
+
+_parse_known = argparse.ArgumentParser.parse_known_args
+
+given: list[str] | None = None
+"""The running program's arguments."""
+context.own_variables(globals(), "given")
+
+
+_printed: deque[str] = deque(maxlen=50)
+context.on_reset(_printed.clear)
+
+
+def install() -> None:
+    patches.wrap(sys.stderr, "write", _remember)
+    patches.put(argparse.ArgumentParser, parse_known_args=_parse)
+    patches.put(argparse.ArgumentParser, error=_error)
+
+
+def _remember(real: Callable[[str], int], text: str) -> int:
+    count = real(text)
+    _printed.append(text)
+    return count
+
+
+def _error(self: argparse.ArgumentParser, message: str) -> NoReturn:
+    raise refusal(message) from None
+
+
+def last_complaint() -> str:
+    """Return what a parser has said on standard error before it exits, without its usage and its frame."""
+    lines = [line.strip(" \u2502") for line in "".join(_printed).splitlines()]
+    start = max((at for at, line in enumerate(lines) if "error" in line.lower()), default=len(lines) - 1)
+    return " ".join(line for line in lines[start:][:3] if re.match(r"[\w'\"-]", line)).removeprefix("Error: ")
+
+
+def refusal(message: str) -> BaseException:
+    """Return what it means that a parser has rejected the command line: an error, unless nobody has given one."""
+    if given is None:
+        return Unavailable(Doubt("arguments", message))
+    # A parser may check that a path exists, and the data is on another machine.
+    if absent := next((each for each in reversed(dependencies.absent) if each and each in message), None):
+        return Unavailable(Doubt("file", absent))
+    return argparse.ArgumentError(None, message)
+
+
+def _parse(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+    if args or given is not None:
+        return _parse_known(parser, args, namespace)
+    values: dict[str, Any] = {}
+    parsers = [parser]
+    for each in parsers:
+        for action in each._actions:
+            # The flags of a subcommand count too, with their defaults.
+            parsers += action.choices.values() if isinstance(action, argparse._SubParsersAction) else ()
+            if argparse.SUPPRESS not in (action.dest, action.default) and action.dest not in values:
+                values[action.dest] = _value(each, action)
+        values = {**each._defaults, **values, **parser._defaults}
+    namespace = argparse.Namespace() if namespace is None else namespace
+    for name, value in values.items():
+        if not hasattr(namespace, name):
+            setattr(namespace, name, value)
+    return namespace, []
+
+
+def _value(parser: argparse.ArgumentParser, action: argparse.Action) -> Any:
+    flag, default = (action.option_strings or [action.dest])[-1], action.default
+    if action.nargs in ("*", argparse.REMAINDER) and not action.option_strings:
+        default = default or []  # Before Python 3.12 it counts as required, and takes nothing all the same.
+    elif action.required or isinstance(action, argparse._SubParsersAction):
+        if not action.choices:
+            return Missing(Doubt("flag", flag))
+        choice = next(iter(action.choices))
+        trace.current.doubt_keys(Doubt("flag", flag), [(ATTRIBUTE, action.dest)])
+        stages.guess(f"`{choice}` for `{flag}`, which is required")
+        return [choice] if action.nargs in ("+", "*", 1) else choice
+    if (
+        default is None
+        or (type(default) in (str, bool, list) and not default)
+        or (type(default) is int and default <= 0)
+    ):
+        trace.current.doubt_keys(Doubt("default", flag), [(ATTRIBUTE, action.dest)])
+    converts = isinstance(default, str) and callable(action.type) and not isinstance(action.type, argparse.FileType)
+    return parser._get_value(action, default) if converts else default

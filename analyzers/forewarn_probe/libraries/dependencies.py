@@ -1,0 +1,42 @@
+"""A check depends on each file that the user's code reads, and sees its unsaved text."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from forewarn_probe.engine import missing
+from forewarn_probe.guard import files
+from forewarn_probe.guard.overlay import Overlay
+from forewarn_probe.protocol import Doubt, Read
+from forewarn_probe.run import channel, context, doubts
+from forewarn_probe.run.places import is_user_file, sources, user_frames
+
+# These look at the disk only because their caller asks them to.
+_GO_BETWEENS = ("os", "posixpath", "ntpath", "genericpath", "pathlib", "glob", "forewarn_probe.guard.redirects")
+absent: list[str] = context.own([])
+"""Each path that any code has looked for in vain."""
+
+
+def watch(overlay: Overlay) -> None:
+    overlay.on_read, overlay.on_absence = _on_read, _on_absence
+
+
+def _on_read(name: str) -> str | None:
+    """For libraries too: OmegaConf and pathlib open the file on the user's behalf."""
+    if next(user_frames(), None) is None and not name.endswith((".yaml", ".yml")):
+        return None
+    path = os.path.abspath(name)
+    if files.is_installed(path) or files.is_free(path) or path.startswith("/sys/"):
+        return None
+    channel.emit(Read(path))  # Also when it is missing: making it should start a new check.
+    return None if path.lower().endswith(".ipynb") else sources.get(path, sources.get(os.path.realpath(path)))
+
+
+def _on_absence(name: str) -> None:
+    absent.append(name)
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition("._")[0] in _GO_BETWEENS:
+        frame = frame.f_back
+    if is_user_file(frame.f_code.co_filename):
+        doubts.note(missing.behind(name) or Doubt("absent", name))

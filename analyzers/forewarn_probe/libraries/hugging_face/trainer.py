@@ -1,0 +1,103 @@
+"""`Trainer` and accelerate run with the user's settings, less services and DeepSpeed. `Trainer` takes 3 steps."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from forewarn_probe.engine import stages
+from forewarn_probe.libraries import library_loops, trackers
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
+from forewarn_probe.torch_compat.internals import tree_map_only
+
+# Each needs a compiler, a kernel or a server, and changes no shape.
+_LEFT_OUT = {"deepspeed": None, "push_to_hub": False, "skip_memory_metrics": True, "use_liger_kernel": False}
+_PLUGINS = ("deepspeed_plugin", "megatron_lm_plugin")
+_MOST_BYTES = 1 << 27
+
+
+def install() -> None:
+    when_imported("accelerate.accelerator", _change_accelerator)
+    when_imported(
+        "transformers.training_args", lambda it: patches.wrap(it.TrainingArguments, "__post_init__", _set_up_arguments)
+    )
+    when_imported("transformers.trainer", _change_trainer)
+
+
+def _change_accelerator(module: Any) -> None:
+    def start(real: Callable[..., None], /, *args: Any, **options: Any) -> None:
+        if any(options.get(name) for name in _PLUGINS):
+            stages.cannot_count("plugin")
+        kept = {name: value for name, value in options.items() if name not in _PLUGINS}
+        real(*args, **{**kept, "log_with": _without_services(options.get("log_with")) or None})
+
+    def tracker(real: Callable[..., Any], accelerator: Any, /, name: str, *args: Any, **kwargs: Any) -> Any:
+        return real(accelerator, name, *args, **kwargs) if _without_services(name) else trackers.Inert()
+
+    patches.wrap(module.Accelerator, "__init__", start)
+    patches.wrap(module.Accelerator, "get_tracker", tracker)
+
+
+def _without_services(asked: Any) -> list[str]:
+    """Of all trackers, only TensorBoard writes to the disk alone."""
+    names = asked if isinstance(asked, (list, tuple)) else [asked]
+    return (
+        ["tensorboard"]
+        if {"all", "tensorboard"} & set(map(str, names)) and trackers.is_installed("tensorboard")
+        else []
+    )
+
+
+def _set_up_arguments(real: Callable[[Any], None], arguments: Any) -> None:
+    asked = dict(vars(arguments))
+    # Without a launcher FSDP is an error, and nobody has said how the script is started.
+    unlaunched = {} if stages.current.launched else {"fsdp": type(arguments).fsdp, "fsdp_config": None}
+    vars(arguments).update({name: value for name, value in {**_LEFT_OUT, **unlaunched}.items() if name in asked})
+    arguments.report_to = _without_services(asked.get("report_to"))
+    real(arguments)
+    if any(asked.get(name) for name in ("auto_find_batch_size", "deepspeed", "use_liger_kernel", *unlaunched)):
+        stages.cannot_count("plugin")
+    if any(word in arguments.optim.value for word in ("bit", "paged", "apex")):
+        arguments.optim = type(arguments.optim)("adamw_torch")
+        stages.cannot_count("quantised")
+
+
+def _change_trainer(module: Any) -> None:
+    class Shortener(module.TrainerCallback):  # type: ignore[misc]
+        steps = 0
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            self.steps += 1
+            if self.steps >= library_loops.TURNS and state.global_step < state.max_steps:
+                library_loops.note_cut()
+                control.should_training_stop = control.should_log = True
+                control.should_evaluate |= args.eval_strategy == "steps"
+                control.should_save |= args.save_strategy == "steps"
+
+    def train(real: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        # In front, so that the user's callbacks see what it has decided.
+        trainer.callback_handler.callbacks.insert(1, Shortener())
+        try:
+            with patches.swapped([(trainer.args, "gradient_accumulation_steps", 1)]):
+                return library_loops.with_doubts_last(real, trainer, *args, **kwargs)
+        finally:
+            trainer.remove_callback(Shortener)
+
+    patches.wrap(module.Trainer, "train", train)
+    patches.wrap(module.Trainer, "evaluate", library_loops.with_doubts_last)
+    patches.wrap(module.Trainer, "predict", _predict)
+    patches.wrap(module.Trainer, "push_to_hub", lambda real, trainer, *args, **kwargs: trainer.save_model())
+
+
+def _predict(real: Callable[..., Any], trainer: Any, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    """The batches that were left out are filled in with copies, as those of the user's own loops are."""
+    output, numpy = library_loops.with_doubts_last(real, trainer, test_dataset, *args, **kwargs), sys.modules["numpy"]
+    rows = len(test_dataset) if hasattr(test_dataset, "__len__") else 0
+
+    def filled(array: Any) -> Any:
+        fits = array.ndim and 0 < len(array) < rows and array[0].nbytes * rows < _MOST_BYTES
+        return numpy.resize(array, (rows, *array.shape[1:])) if fits else array
+
+    return tree_map_only(numpy.ndarray, filled, output)

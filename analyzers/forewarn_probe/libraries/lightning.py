@@ -1,0 +1,136 @@
+"""Lightning runs with the user's settings. Its epochs are cut, its ranks run one by one, and no service is called."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from forewarn_probe.engine import calls, layers, stages
+from forewarn_probe.engine.missing import Missing
+from forewarn_probe.libraries import library_loops, trackers
+from forewarn_probe.machine.cluster import launcher
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.imports import when_imported
+from forewarn_probe.run.patches import nothing
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_FIRST_EPOCHS = 2
+_LIMITS = ("limit_val_batches", "limit_test_batches", "limit_predict_batches")
+
+
+def install() -> None:
+    for package in _PACKAGES:
+        when_imported(f"{package}.trainer.trainer", functools.partial(_change_trainer, package))
+        when_imported(f"{package}.loggers", _change_loggers)
+    for package in ("lightning.fabric", "lightning_fabric"):
+        when_imported(f"{package}.fabric", lambda module: patches.wrap(module.Fabric, "__init__", _on_its_ranks))
+        # It looks for an MPI job by starting MPI.
+        when_imported(
+            f"{package}.plugins.environments.mpi",
+            lambda module: patches.put(module.MPIEnvironment, detect=staticmethod(lambda: False)),
+        )
+
+
+def _change_loggers(loggers: Any) -> None:
+    class Silent(loggers.Logger):  # type: ignore[misc]
+        name, version, experiment = "logs", 0, trackers.Inert()
+        save_dir = log_dir = os.curdir
+        log_metrics = log_hyperparams = nothing
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__()
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.experiment, name)
+
+    real = ["Logger", "CSVLogger", *(["TensorBoardLogger"] if trackers.is_installed("tensorboard") else [])]
+    for name in [name for name in vars(loggers) if name.endswith("Logger") and name not in real]:
+        stand_in = type(name, (Silent,), {})
+        setattr(sys.modules[getattr(loggers, name).__module__], name, stand_in)
+        patches.put(loggers, **{name: stand_in})
+
+
+def _on_its_ranks(real: Callable[..., None], owner: Any, /, **given: Any) -> None:
+    """Lightning would start the script again for each further rank, with these variables."""
+    options = {name: _known(value) for name, value in given.items() if not isinstance(value, Missing)}
+    if (
+        str(options.get("precision")).startswith("transformer-engine")
+        or "deepspeed" in str(options.get("strategy")).lower()
+    ):
+        raise doubts.Unavailable(Doubt("kernel", "Transformer Engine or DeepSpeed"))
+    named = _gpus_named_by(options.get("devices", "auto"))
+    stages.current.gpus = max(stages.current.gpus, max(named, default=0) + 1)
+    nodes = options.get("num_nodes", 1)
+    if (ranks := max(len(named), 1) * nodes) > 1 and not stages.current.launched:
+        rank, size = launcher.start(ranks), ranks // nodes
+        stages.current.gpus = max(named, default=0) + 1
+        own = {"LOCAL_RANK": rank % size, "NODE_RANK": rank // size, "WORLD_SIZE": ranks}
+        os.environ.update({name: str(value) for name, value in own.items()})
+    real(owner, **options)
+
+
+def _known(value: Any) -> Any:
+    return [each for each in value if not isinstance(each, Missing)] if type(value) is list else value
+
+
+def _gpus_named_by(devices: Any) -> list[int]:
+    if isinstance(devices, str) and "," in devices:
+        return [int(each) for each in devices.split(",") if each.strip().isdecimal()]
+    if str(devices).isdecimal():
+        return list(range(int(devices)))
+    return [] if isinstance(devices, (str, int, type(None))) else [each for each in devices if type(each) is int]
+
+
+def _change_trainer(package: str, module: Any) -> None:
+    class Shortener(sys.modules[f"{package}.callbacks"].Callback):  # type: ignore[misc]
+        def on_train_epoch_start(self, trainer: Any, _: Any) -> None:
+            """By now Lightning has held the settings to the loader's true length, and told the schedulers of it."""
+            if trainer.num_training_batches > library_loops.TURNS:
+                trainer.fit_loop.max_batches = library_loops.TURNS
+                library_loops.note_cut()
+            if trainer.val_check_batch is not None and library_loops.TURNS < trainer.val_check_batch < math.inf:
+                trainer.val_check_batch = library_loops.TURNS
+
+        def on_train_batch_end(self, _: Any, model: Any, outputs: Any, batch: Any, *__: Any) -> None:
+            # A `forward` of the user's counts as checked only when it is called.
+            if not any("forward" in vars(cls) for cls in type(model).__mro__ if cls in layers.user_classes):
+                calls.report_ran(model, calls.types_of(batch), calls.types_of(outputs))
+
+    def set_up(real: Callable[..., None], trainer: Any, /, **given: Any) -> None:
+        _on_its_ranks(real, trainer, **given)
+        trainer.callbacks.insert(0, Shortener())
+        for name in _LIMITS:
+            limit = getattr(trainer, name)
+            setattr(
+                trainer,
+                name,
+                limit and (min(limit, library_loops.TURNS) if type(limit) is int else library_loops.TURNS),
+            )
+
+    patches.wrap(module.Trainer, "__init__", set_up)
+    for name in ("fit", "validate", "test", "predict"):
+        patches.wrap(module.Trainer, name, library_loops.with_doubts_last)
+    patches.wrap(sys.modules[f"{package}.loops.fit_loop"]._FitLoop, "on_advance_end", _after_an_epoch)
+
+
+def _after_an_epoch(real: Callable[[Any], None], loop: Any) -> None:
+    """Skip to the next epoch in which something is validated or saved for the first time, or else to the last."""
+    real(loop)
+    trainer, progress = loop.trainer, loop.epoch_progress.current
+    done, most = progress.processed, trainer.max_epochs if trainer.max_epochs not in (None, -1) else math.inf
+    if done < _FIRST_EPOCHS or done >= most or trainer.should_stop:
+        return
+    validating = trainer.check_val_every_n_epoch or 1
+    periods = [math.lcm(validating, getattr(each, "every_n_epochs", 0) or 1) for each in trainer.callbacks]
+    following = min((each for each in (*periods, most) if done < each <= most), default=most)
+    if following > done + 1:
+        library_loops.note_cut()
+    if following == math.inf:
+        trainer.should_stop, loop.min_epochs, loop.epoch_loop.min_steps = True, None, None
+    else:
+        progress.ready = progress.started = progress.processed = progress.completed = following - 1

@@ -1,0 +1,223 @@
+"""A `DataLoader` that loads only the batches that a run uses. One worker stands for all, on the same thread."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import multiprocessing
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.utils import data
+from torch.utils.data import DataLoader, IterableDataset
+
+from forewarn_probe.engine import observer, refusals, stages
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.hollow.trees import leaves
+from forewarn_probe.engine.record import recorder
+from forewarn_probe.libraries import labels, library_loops, progress
+from forewarn_probe.run import context, patches
+from forewarn_probe.run.places import is_user_file
+from forewarn_probe.torch_compat import internals
+
+# These may give the items in any order, so the dataset's own will do.
+_UNSELECTIVE = (data.SequentialSampler, data.RandomSampler)
+_END: Any = object()
+
+
+@dataclass
+class _Loading:
+    given: int = 0
+    """How many batches all loaders have given."""
+    in_a_loop: bool = False
+    """Whether a loop of the user's is asking, which is cut like any other."""
+    replays: bool = False
+    drawn_from: weakref.WeakSet[Batches] = field(default_factory=weakref.WeakSet)
+    """Those that `next` has been called on, by code inside a loop."""
+
+
+state = context.own(_Loading())
+
+
+def install() -> None:
+    patches.put(DataLoader, __iter__=lambda self: Batches(self))
+
+
+@contextmanager
+def replaying() -> Iterator[None]:
+    """For turns that are skipped: a loader gives its latest batch again, but for its last, which may be short."""
+    outer, state.replays, state.in_a_loop = state.in_a_loop, True, True
+    try:
+        yield
+    finally:
+        state.replays, state.in_a_loop = False, outer
+
+
+def advance(turns: int) -> None:
+    for batches in list(state.drawn_from):
+        batches.skip(turns)
+    state.drawn_from.clear()
+
+
+class Batches:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader = loader
+        self._is_stream = isinstance(loader.dataset, IterableDataset)
+        self._worker = internals.worker_info(loader) if loader.num_workers else None
+        with internals.as_worker(self._worker):
+            if self._worker and loader.worker_init_fn:
+                loader.worker_init_fn(0)
+            self._keys = _stream(loader) if self._is_stream else _indices(loader)
+            self._ahead = next(self._keys, _END)
+        self._taken = self._loaded = 0
+        self._latest: Any = _END
+
+    def __iter__(self) -> Batches:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    @property
+    def has_no_data(self) -> bool:
+        return self._taken == 0 and (self._is_stream or not len(self._loader.dataset))  # type: ignore[arg-type]
+
+    def remaining(self) -> int | None:
+        try:
+            return max(len(self._loader) - self._taken, 0)
+        except (TypeError, NotImplementedError):
+            return None
+
+    def skip(self, count: int) -> None:
+        """At most up to the last batch."""
+        for _ in range(0 if self._is_stream else min(count, (self.remaining() or 0) - 1)):
+            self._take()
+
+    def _take(self) -> Any:
+        keys, self._ahead = self._ahead, next(self._keys, _END)
+        self._taken += 1
+        return keys
+
+    def __next__(self) -> Any:
+        with internals.as_worker(self._worker):
+            return self._next(by_the_user=is_user_file(_asker(sys._getframe(1)).f_code.co_filename))
+
+    def _next(self, by_the_user: bool) -> Any:
+        if not state.in_a_loop and by_the_user:
+            state.drawn_from.add(self)
+        elif not state.in_a_loop and self._taken == library_loops.TURNS - 1 and self.remaining() not in (0, 1):
+            library_loops.note_cut()
+            self.skip(sys.maxsize)
+            self._keys = iter(()) if self._is_stream else self._keys
+        if self._ahead is _END:
+            raise StopIteration
+        state.given += 1
+        is_replay = state.replays and self._latest is not _END
+        if is_replay and self._is_stream and self.remaining() not in (0, 1):
+            self._taken += 1
+            return _copied(self._latest)
+        keys = self._take()
+        if is_replay and self._is_stream:
+            self._ahead = _END
+        if not is_replay or self._ahead is _END:
+            self._latest = self._load(self._with_extremes(keys) if self._loaded + 1 < self._taken else keys)
+            self._loaded = self._taken
+        return _copied(self._latest)
+
+    def _with_extremes(self, keys: Any) -> Any:
+        """Where the order is fixed, they take the place of other items once batches have been skipped."""
+        batches: Any = self._loader.batch_sampler
+        if not isinstance(getattr(batches, "sampler", None), data.SequentialSampler) or self._is_stream:
+            return keys
+        extremes = labels.extremes(self._loader.dataset, _pool(batches, self._loader.dataset) or [])
+        return list(dict.fromkeys([*extremes, *keys]))[: len(keys)]
+
+    def _load(self, keys: Any) -> Any:
+        loader, dataset = self._loader, self._loader.dataset
+        is_batched, work = loader.batch_sampler is not None, recorder.work
+        stages.current.drives += 1
+        if self._is_stream:
+            items = keys
+        elif not is_batched:
+            items = dataset[keys]
+        elif getattr(type(dataset), "__getitems__", None):
+            items = dataset.__getitems__(list(keys))  # type: ignore[attr-defined]
+        else:
+            items = [dataset[key] for key in keys]
+        is_short = is_batched and self._taken > 1 and len(keys) < getattr(loader.batch_sampler, "batch_size", 0)
+        stages.current.short_batch = len(keys) if is_short else None
+        with internals.as_worker(None):  # In a worker, torch's own would put the batch into shared memory.
+            batch = loader.collate_fn(items)
+        if (loader.pin_memory or loader.num_workers) and any(map(marks.is_on_gpu, leaves(batch, Tensor))):
+            if loader.num_workers and _forks(loader):
+                refusals.refuse("worker")
+            if loader.pin_memory:
+                refusals.refuse("pinned")
+        for each in observer.attached if is_batched else ():
+            each.on_batch(batch, len(keys))
+        recorder.work = max(recorder.work, work + (len(keys) // 2 if is_batched else 1))
+        return batch
+
+
+def _asker(frame: FrameType) -> FrameType:
+    """A progress bar asks on its caller's behalf."""
+    return frame.f_back if frame.f_back and frame.f_globals.get("__name__") == progress.__name__ else frame
+
+
+def _forks(loader: DataLoader[Any]) -> bool:
+    """As workers start on Linux, unless the code has chosen another way. Since Python 3.14 they do not."""
+    context = loader.multiprocessing_context or multiprocessing
+    return context.get_start_method(allow_none=True) in ("fork", *[None] * (sys.version_info < (3, 14)))
+
+
+def _copied(batch: Any) -> Any:
+    """New containers around the same tensors, since a turn may take from its batch."""
+    if type(batch) in (list, tuple):
+        return type(batch)([each if type(each) is Tensor else _copied(each) for each in batch])
+    return batch if isinstance(batch, (Tensor, tuple, str, int, float)) else copy.copy(batch)
+
+
+def _stream(loader: DataLoader[Any]) -> Iterator[Any]:
+    items = iter(loader.dataset)
+    if loader.batch_size is None:
+        yield from items
+        return
+    while (batch := list(itertools.islice(items, loader.batch_size))) and (
+        len(batch) == loader.batch_size or not loader.drop_last
+    ):
+        yield batch
+
+
+def _indices(loader: DataLoader[Any]) -> Iterator[Any]:
+    batches: Any = loader.batch_sampler
+    if (pool := _pool(batches, loader.dataset)) is None:
+        yield from loader.sampler if batches is None else batches
+        return
+    count = batches.batch_size
+    is_shuffled = not isinstance(batches.sampler, data.SequentialSampler)
+    # A table or a head that is too small fails only on a batch that holds such an item.
+    if is_shuffled and len(pool) > count and (extremes := labels.extremes(loader.dataset, pool)):
+        pool = [*extremes, *itertools.filterfalse(set(extremes).__contains__, pool)]
+    for start in range(0, len(pool) - (count - 1 if batches.drop_last else 0), count):
+        yield pool[start : start + count]
+
+
+def _pool(batches: Any, dataset: Any) -> Sequence[Any] | None:
+    """The keys of a sampler that may give them in any order, so that this one will do."""
+    sampler: Any = batches.sampler if type(batches) is data.BatchSampler else None
+    if isinstance(sampler, data.DistributedSampler) and sampler.shuffle and len(sampler) <= len(dataset):
+        # Over the epochs a rank may get any item.
+        return list(dict.fromkeys([*labels.extremes(dataset, range(len(dataset))), *range(len(sampler))]))[
+            : len(sampler)
+        ]
+    if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(dataset):
+        return range(len(sampler))
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return sampler.indices.tolist() if isinstance(sampler.indices, Tensor) else sampler.indices
+    return None

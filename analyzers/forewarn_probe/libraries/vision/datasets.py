@@ -1,0 +1,164 @@
+"""torchvision's datasets, with true lengths, sizes and labels, and no pixels."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from forewarn_probe.engine import stages
+from forewarn_probe.engine.hollow.tensors import stand_in
+from forewarn_probe.libraries.vision import pictures
+from forewarn_probe.libraries.vision.catalogue import DATASETS, GUESSED_LENGTH, Entry
+from forewarn_probe.libraries.vision.pictures import ImageSize
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.run import doubts
+from forewarn_probe.torch_compat.internals import tree_leaves, tree_map_only, unobserved
+
+# Transforms that give these two the same size give it to any photograph.
+_PHOTOGRAPHS = (ImageSize(3, 600, 800), ImageSize(3, 960, 640))
+_OLD_NAMES = {"train_data": "data", "test_data": "data", "train_labels": "targets", "test_labels": "targets"}
+
+
+class Images(Dataset[Any]):
+    _entry: ClassVar[Entry]
+    _name: ClassVar[str]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        given = {"train": True, **dict(zip(self._entry.parameters.split(), args)), **kwargs}
+        self._contents = self._entry.contents(given)
+        if self._contents.length == GUESSED_LENGTH and self._name in ("ImageFolder", "LSUN"):
+            stages.guess(f"the length of `{self._name}`, as {GUESSED_LENGTH:,}")
+        self._made: tuple[Any, Any, doubts.Ledger] | None = None
+        if given.get("transforms"):
+            raise doubts.Unavailable(self._doubt("the joint `transforms`"))
+        self.root, self.train, self.split = given.get("root"), given["train"], given.get("split", "train")
+        self.transform, self.target_transform = given.get("transform"), given.get("target_transform")
+
+    def __len__(self) -> int:
+        return len(vars(self)["data"]) if "data" in vars(self) else self._contents.length
+
+    def __getitem__(self, index: Any) -> tuple[Any, Any]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of range")
+        if self._contents.target is None:
+            raise doubts.Unavailable(self._doubt("the labels"))
+        label = stand_in(self._contents.target, torch.int64) if self._contents.target else self.label_at(index)
+        return self._image(), self.target_transform(label) if self.target_transform else label
+
+    def label_at(self, index: Any) -> int:
+        """Highest first, then each class in turn, unless the code has changed the labels."""
+        labels = vars(self).get("targets", vars(self).get("labels"))
+        return self._labels[-1 - int(index) % len(self._labels)] if labels is None else int(labels[index])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._name.endswith("MNIST") and name in _OLD_NAMES:
+            return getattr(self, _OLD_NAMES[name])
+        raise doubts.Unavailable(self._doubt(f"the `{name}`"))
+
+    @property
+    def _labels(self) -> range:
+        classes = self._contents.classes or 1  # Class 0 fits any head.
+        return range(self._contents.first_label, classes if isinstance(classes, int) else len(classes))
+
+    @functools.cached_property
+    def classes(self) -> list[str]:
+        classes = self._contents.classes
+        if classes is None:
+            raise doubts.Unavailable(self._doubt("the classes"))
+        return [f"class {n}" for n in range(classes)] if isinstance(classes, int) else list(classes)
+
+    @functools.cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
+
+    @functools.cached_property
+    def targets(self) -> Any:
+        labels = self._all_labels()
+        return torch.tensor(labels) if self._contents.storage == "tensor" else labels
+
+    @functools.cached_property
+    def labels(self) -> Any:
+        return importlib.import_module("numpy").array(self._all_labels())
+
+    @functools.cached_property
+    def data(self) -> Any:
+        length, _, size, storage, *_ = self._contents
+        if size is None or not storage:
+            raise doubts.Unavailable(self._doubt("the `data`"))
+        if storage == "tensor":
+            return stand_in((length, *size[1:]), torch.uint8)
+        doubts.note(self._doubt("the pixels"))  # An array cannot be marked as a guess.
+        sides = dict(zip("chw", size))
+        return importlib.import_module("numpy").zeros((length, *(sides[axis] for axis in storage)), "uint8")
+
+    def _all_labels(self) -> list[int]:
+        labels, length = range(self._contents.first_label, len(self.classes)), self._contents.length
+        return ([*reversed(labels)] * (length // len(labels) + 1))[:length]
+
+    def _doubt(self, what: str) -> Doubt:
+        return Doubt("data", f"{what} of `{self._name}`")
+
+    def _image(self) -> Any:
+        """All items share one, so that a large batch costs one run of the transforms."""
+        if self._made is None or self._made[0] is not self.transform:
+            with doubts.ledger() as reasons:
+                self._made = self.transform, self._transformed(), reasons
+        doubts.inherit(self._made[2])
+        with unobserved():
+            image = self._made[1]
+            return image.detach() if isinstance(image, Tensor) else tree_map_only(Tensor, Tensor.detach, image)
+
+    def _transformed(self) -> Any:
+        size, data = self._contents.size, vars(self).get("data")
+        if size and data is not None and math.prod(data[0].shape) != math.prod(size):
+            raise doubts.Unavailable(self._doubt("the new `data`"))
+        try:
+            images = [(self.transform or _same)(pictures.blank(each)) for each in ([size] if size else _PHOTOGRAPHS)]
+        except Exception as error:
+            if size:
+                raise
+            raise doubts.Unavailable(self._doubt("the image size")) from error
+        if _shapes(images[0]) != _shapes(images[-1]):
+            doubts.note(self._doubt("the image size"))
+        return tree_map_only(Tensor, lambda tensor: stand_in(tensor.shape, tensor.dtype), images[0])
+
+
+def _same(image: Any) -> Any:
+    return image
+
+
+def _shapes(tree: Any) -> list[Any]:
+    return [getattr(leaf, "shape" if hasattr(type(leaf), "shape") else "size", None) for leaf in tree_leaves(tree)]
+
+
+class VisionDataset(Dataset[Any]):
+    """The base of many a dataset of the user's."""
+
+    def __init__(
+        self, root: Any = None, transforms: Any = None, transform: Any = None, target_transform: Any = None
+    ) -> None:
+        self.root, self.transforms, self.transform, self.target_transform = (
+            root,
+            transforms,
+            transform,
+            target_transform,
+        )
+
+
+KNOWN: dict[str, type] = {
+    "VisionDataset": VisionDataset,
+    **{name: type(name, (Images,), {"_entry": entry, "_name": name}) for name, entry in DATASETS.items()},
+}
+
+
+def unknown(name: str) -> Any:
+    """Never the real one, which may download."""
+    raise doubts.Unavailable(Doubt("data", f"the items of `{name}`"))

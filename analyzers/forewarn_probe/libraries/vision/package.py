@@ -1,0 +1,80 @@
+"""`torchvision` as the user's code sees it: our datasets, and the real transforms wherever they can be had."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+from torch import nn
+
+from forewarn_probe.libraries import packages
+from forewarn_probe.libraries.trackers import Inert
+from forewarn_probe.libraries.vision import datasets, note_size, transforms
+from forewarn_probe.run import patches
+from forewarn_probe.run.imports import when_imported
+from forewarn_probe.run.patches import nothing
+from forewarn_probe.torch_compat import internals
+
+_TRANSFORMS = ("torchvision.transforms", "torchvision.transforms.transforms", "torchvision.transforms.v2")
+_SIZED = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop")
+_SUBMODULES = {
+    "cifar": ("CIFAR10", "CIFAR100"),
+    "folder": ("ImageFolder",),
+    "mnist": ("MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST"),
+    "vision": ("VisionDataset",),
+}
+
+
+def install() -> None:
+    vars(packages.facade("torchvision.datasets")).update(datasets.KNOWN, __supply__=_other_dataset)
+    for module, names in _SUBMODULES.items():
+        vars(packages.facade(f"torchvision.datasets.{module}")).update({name: datasets.KNOWN[name] for name in names})
+    for name in _TRANSFORMS:
+        vars(packages.facade(name))["__supply__"] = functools.partial(_transform, name)
+    packages.replace("torchvision.utils.save_image", nothing)
+    vars(packages.facade("torchvision.utils"))["__supply__"] = _utility
+    for name in _TRANSFORMS[1:]:
+        when_imported(name, _watch)
+
+
+def _other_dataset(name: str) -> Any:
+    return datasets.unknown(name) if name[:1].isupper() else packages.real("torchvision.datasets", name)
+
+
+def _utility(name: str) -> Any:
+    """They only draw."""
+    return packages.real("torchvision.utils", name) if _is_usable() else Inert()
+
+
+def _transform(module: str, name: str) -> Any:
+    return packages.real(module, name) if _is_usable() else transforms.look_up(name)
+
+
+@functools.cache
+def _is_usable() -> bool:
+    try:
+        importlib.import_module("torchvision")
+    except Exception:  # A build for another torch raises RuntimeError.
+        return False
+    return True
+
+
+def _watch(module: Any) -> None:
+    for name, cls in vars(module).items():
+        if isinstance(cls, type) and issubclass(cls, nn.Module) and cls.__module__.startswith("torchvision."):
+            # Or each call would count as an example of a model.
+            patches.put(cls, __call__=internals.call_module)
+            if name in _SIZED:
+                _note_sizes(cls)
+
+
+def _note_sizes(cls: Any) -> None:
+    build = cls.__init__
+
+    @functools.wraps(build)
+    def noting(self: Any, *args: Any, **kwargs: Any) -> None:
+        build(self, *args, **kwargs)
+        note_size(self.size)
+
+    patches.put(cls, __init__=noting)

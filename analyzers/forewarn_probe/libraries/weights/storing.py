@@ -1,0 +1,186 @@
+"""Saving and loading. A checkpoint is pickled for real into the overlay, but its tensors stay in memory."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections import OrderedDict
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forewarn_probe import guard
+from forewarn_probe.engine import calls, stages
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.engine.hollow.tensors import twin
+from forewarn_probe.engine.lineage import LAZY
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import index_of
+from forewarn_probe.guard import redirects
+from forewarn_probe.libraries.weights import files, reports
+from forewarn_probe.libraries.weights.unread import UnreadCheckpoint, unread
+from forewarn_probe.machine.gpu.placement import placed, wants_gpu
+from forewarn_probe.protocol import AbsentEntry, Doubt, UnsafeGlobal, WrongFormat
+from forewarn_probe.run import context, places
+from forewarn_probe.torch_compat import internals
+
+_HEADERS = (b"torch.save, without the tensors\n", b"safetensors without the tensors\n")
+_kept: list[Any] = context.own([])
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, protocol=2)  # As torch's.
+        self._numbers: dict[int, tuple[int, object]] = {}
+
+    def persistent_id(self, obj: Any) -> int | None:
+        """Our own stand-ins are kept too, since the real things may well be fit to pickle."""
+        home = getattr(obj, "__module__", None) if callable(obj) else type(obj).__module__
+        if not issubclass(type(obj), Tensor) and not (isinstance(home, str) and home.startswith("forewarn_probe")):
+            return None
+        if id(obj) not in self._numbers:
+            self._numbers[id(obj)] = len(_kept), obj
+            _kept.append(_as_on_disk(obj))
+        return self._numbers[id(obj)][0]
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any, on_gpu: bool | None, copies: bool = True) -> None:
+        super().__init__(file)
+        self._copies = copies
+        self._on_gpu = on_gpu
+        self._made: dict[int, object] = {}
+        self.globals: dict[str, object] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = self.globals[f"{module}.{name}"] = super().find_class(module, name)
+        return found
+
+    def persistent_load(self, pid: int) -> Any:
+        if pid not in self._made:
+            self._made[pid] = _copy_of(_kept[pid], self._on_gpu) if self._copies else _kept[pid]
+        return self._made[pid]
+
+
+def _as_on_disk(value: Any) -> Any:
+    """Return a copy that counts towards no device's memory."""
+    if not issubclass(type(value), Tensor) or isinstance(value, LAZY):
+        return value
+    with internals.unobserved():
+        copy = twin(value.detach())
+        return nn.Parameter(copy, value.requires_grad) if isinstance(value, nn.Parameter) else copy
+
+
+def _copy_of(value: Any, on_gpu: bool | None) -> Any:
+    if not issubclass(type(value), Tensor) or isinstance(value, LAZY):
+        return value
+    copy = value.detach().clone()
+    if on_gpu is not None and on_gpu != marks.is_on_gpu(copy):
+        placed(copy, on_gpu)
+    return nn.Parameter(copy, value.requires_grad) if isinstance(value, nn.Parameter) else copy
+
+
+class _Contents(OrderedDict[Any, Any]):
+    """The outermost dictionary of a checkpoint, where a key that is not there is a fault."""
+
+    def __missing__(self, key: object) -> Any:
+        reports.refuse(KeyError(key), AbsentEntry(key=str(key), held=[str(each) for each in self]))
+        return UnreadCheckpoint(f"a checkpoint[{key!r}]")
+
+
+def save(contents: Any, target: Any, as_safetensors: bool = False) -> None:
+    is_path = isinstance(target, (str, os.PathLike))
+    with open(target, "wb") if is_path else nullcontext(target) as file:
+        file.write(_HEADERS[as_safetensors])
+        _Pickler(file).dump(contents)
+    stages.reach("save")
+
+
+def load(source: Any, map_location: Any = None, safetensors: bool | None = None, weights_only: bool = False) -> Any:
+    """`safetensors` says which format the reader wants, if it minds."""
+    path, on_gpu = _path_of(source), _goes_to_gpu(map_location)
+    name = os.path.basename(path) if path else "a checkpoint"
+    if not isinstance(source, (str, os.PathLike)) and hasattr(source, "seek"):
+        start = source.tell()
+        if source.read(len(_HEADERS[0])) in _HEADERS:
+            return _read_back(source, on_gpu, weights_only)
+        source.seek(start)
+    if (found := redirects.checkpoint_at(path) if path else None) is None:
+        stages.guess(f"the contents of `{name}`, since it is absent")
+        return unread(source)
+    try:
+        with guard.lifted(), open(found, "rb") as file:
+            head = file.read(len(_HEADERS[0]))
+            is_safetensors = head == _HEADERS[True] or head[8:9] == b"{"
+            if safetensors is (not is_safetensors) and (is_safetensors or head.startswith((_HEADERS[0], b"PK"))):
+                reports.refuse(
+                    RuntimeError("the file is in another format"), WrongFormat(is_safetensors=is_safetensors)
+                )
+            if head in _HEADERS:
+                return _read_back(file, on_gpu, weights_only)
+        if calls.state.kind == "inferred" or (calls.state.program.mode == "function" and _is_passed_over()):
+            raise files.UnreadableWeights("weights-guess")
+        if _may_be_stale():
+            raise files.UnreadableWeights("weights-stale")
+        _refuse(files.unsafe_globals(found) if weights_only and head.startswith(b"PK") else [])
+        return _marked(files.hollowed(files.outline(found), on_gpu))
+    except files.UnreadableWeights as error:
+        return UnreadCheckpoint(name, Doubt(error.kind, name))
+
+
+def outline(path: str) -> dict[str, Tensor]:
+    """Return the tensors in a file by their names, at no cost in memory."""
+    with guard.lifted(), open(path, "rb") as file, internals.unobserved():
+        contents = _Unpickler(file, None, copies=False).load() if file.read(len(_HEADERS[0])) in _HEADERS else None
+    contents = files.outline(redirects.locate(path)) if contents is None else contents
+    return {name: each for name, each in contents.items() if isinstance(each, Tensor)}
+
+
+def _read_back(file: Any, on_gpu: bool | None, weights_only: bool) -> Any:
+    contents = (unpickler := _Unpickler(file, on_gpu)).load()
+    allowed = set(map(id, internals.safe_globals().values())) if weights_only else None
+    _refuse([name for name, value in unpickler.globals.items() if allowed and id(value) not in allowed])
+    return _marked(contents)
+
+
+def _refuse(unsafe: list[str]) -> None:
+    for name in unsafe[:1]:
+        reports.refuse(pickle.UnpicklingError(f"Weights only load failed: {name}"), UnsafeGlobal(name=name))
+
+
+def _is_passed_over() -> bool:
+    """Whether a function is run on its own, although the script has a call of it: so under a flag that is off."""
+    *_, outermost = places.user_frames()
+    return bool(index_of(outermost.f_code.co_filename).calls.get(outermost.f_code.co_name))
+
+
+def _may_be_stale() -> bool:
+    """Whether a real run may have written the file anew, by a statement that this one has not come to."""
+    run = calls.state.program
+    if not trace.current.skipped and not run.progress.skipped_work:
+        return False
+    saves = [write for name in ("save", "save_file", "fit") for write in index_of(run.path).calls.get(name, ())]
+    here = next((frame.f_lineno for frame in places.user_frames() if frame.f_code.co_filename == run.path), 0)
+    places_of = [(run.path, write.statement.lineno, write.statement.col_offset) for write in saves]
+    return any(at[1] < here and (at not in run.ran or at in run.left_out) for at in places_of)
+
+
+def _path_of(source: Any) -> str | None:
+    name = source if isinstance(source, (str, os.PathLike)) else getattr(source, "name", None)
+    return os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else None
+
+
+def _goes_to_gpu(map_location: Any) -> bool | None:
+    if map_location is None:
+        return None
+    return isinstance(map_location, (str, int, torch.device)) and bool(wants_gpu(map_location))
+
+
+def _marked(contents: Any) -> Any:
+    if type(contents) not in (dict, OrderedDict):
+        return contents
+    marked = _Contents(contents)
+    vars(marked).update(getattr(contents, "__dict__", {}))
+    return marked

@@ -1,0 +1,95 @@
+"""CUDA's choice among the kernels of attention. The CPU's fused kernel keeps the same tensors as CUDA's fused ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from forewarn_probe.engine import observer
+from forewarn_probe.engine.hollow import marks
+from forewarn_probe.machine.gpu import placement
+from forewarn_probe.run import patches
+from forewarn_probe.torch_compat import internals
+
+_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
+_HALVES = (torch.float16, torch.bfloat16)
+_LARGEST_FLASH_HEAD = 256
+_attend = F.scaled_dot_product_attention
+
+
+def _attention(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    given = {**dict(zip(_PARAMETERS, args)), **kwargs}
+    operands = [given.get(name) for name in _PARAMETERS[:3]]
+    if not all(type(each) is Tensor and each.ndim > 1 and not each.is_nested for each in operands):
+        return func(*args, **kwargs)
+    if not (marks.is_on_gpu(given["query"]) and placement.is_on("cuda")) or internals.tracing_state():
+        return func(*args, **kwargs)
+    flags, objections = torch.backends.cuda, _objections(**given)
+    enabled = {"flash": flags.flash_sdp_enabled(), "efficient": flags.mem_efficient_sdp_enabled()}
+    enabled["cuDNN"] = getattr(flags, "cudnn_sdp_enabled", bool)()
+    is_fused = any(is_on and not objections[name] for name, is_on in enabled.items())
+    if not (is_fused or flags.math_sdp_enabled()):
+        reasons = (f"{name} attention {objections[name]}" for name, is_on in enabled.items() if is_on)
+        raise RuntimeError(f"No available kernel: {'; '.join(reasons) or 'all are turned off'}")
+    # The CPU's takes no dropout. A target must see the user's own call, and real values need the dropout.
+    may_change = is_fused and observer.of_kernels and marks.is_tainted(given["query"])
+    drops = may_change and type(given.get("dropout_p")) is float and 0 < given["dropout_p"] < 1
+    with sdpa_kernel([SDPBackend.MATH, *([SDPBackend.FLASH_ATTENTION] if is_fused else [])]):
+        return func(**{**given, "dropout_p": 0.0}) if drops else func(*args, **kwargs)
+
+
+def _objections(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> dict[str, str | None]:
+    """Return why each fused kernel would not take the call, if it would not."""
+    is_cast = torch.is_autocast_enabled("cpu") and query.dtype != torch.float64
+    dtype = torch.get_autocast_dtype("cpu") if is_cast else query.dtype
+    heads, name = [each.shape[-1] for each in (query, value)], str(dtype).removeprefix("torch.")
+    alignment = 16 // dtype.itemsize
+    differ = query.ndim == key.ndim == 4 and query.shape[1] != key.shape[1]
+    is_grouped = differ and options.get("enable_gqa")
+    common = {
+        "needs 4 dimensions": any(each.ndim != 4 for each in (query, key, value)),
+        "needs as many heads of keys as of queries": differ and not is_grouped,
+    }
+    rules: dict[str, dict[str, Any]] = {
+        "flash": {
+            f"takes no {name}": dtype not in _HALVES,
+            "takes no mask": options.get("attn_mask") is not None,
+            f"needs one head size of at most {_LARGEST_FLASH_HEAD}": len(set(heads)) > 1
+            or heads[0] > _LARGEST_FLASH_HEAD,
+            "is causal only with as many keys as queries": options.get("is_causal")
+            and query.shape[-2] != key.shape[-2],
+        },
+        "efficient": {
+            f"takes no {name}": dtype not in (*_HALVES, torch.float32),
+            f"needs a head size that {alignment} divides": any(each % alignment for each in heads),
+            "takes no grouped queries": is_grouped,
+        },
+        "cuDNN": {
+            f"takes no {name}": dtype not in _HALVES,
+            "needs a head size of at most 256 that 8 divides": any(each % 8 or each > 256 for each in heads),
+        },
+    }
+    return {
+        kernel: next((why for why, holds in {**common, **own}.items() if holds), None) for kernel, own in rules.items()
+    }
+
+
+def _multi_head_attention(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """No function mode sees the calls within it."""
+    if not (args and isinstance(args[0], Tensor) and marks.is_on_gpu(args[0]) and observer.of_kernels):
+        return func(*args, **kwargs)
+    with patches.swapped(
+        [(F, "scaled_dot_product_attention", lambda *given, **more: _attention(_attend, given, more))]
+    ):
+        return func(*args, **kwargs)
+
+
+HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
+    _attend: _attention,
+    F.multi_head_attention_forward: _multi_head_attention,
+}

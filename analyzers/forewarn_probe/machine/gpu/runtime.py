@@ -1,0 +1,210 @@
+"""`torch.cuda` and its kin: the card's properties, its counters of memory, and streams that never wait."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.cuda.nccl
+
+from forewarn_probe.engine import observer, stages
+from forewarn_probe.machine.gpu.audience import is_told, when_told
+from forewarn_probe.protocol import CUDA_CONTEXT, Doubt
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import user_frames
+from forewarn_probe.torch_compat import internals
+
+
+class Properties(SimpleNamespace):
+    """Those of an A100."""
+
+
+_PROPERTIES = Properties(
+    name="NVIDIA A100-SXM4-80GB",
+    major=8,
+    minor=0,
+    total_memory=80 << 30,
+    multi_processor_count=108,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+    L2_cache_size=40 << 20,
+    regs_per_multiprocessor=65536,
+    max_threads_per_block=1024,
+    shared_memory_per_block=48 << 10,
+    shared_memory_per_block_optin=163 << 10,
+    shared_memory_per_multiprocessor=164 << 10,
+    clock_rate=1_410_000,
+    memory_clock_rate=1_593_000,
+    memory_bus_width=5120,
+    gcnArchName="GPU",
+    uuid="GPU",
+    pci_bus_id=0,
+    pci_device_id=0,
+    pci_domain_id=0,
+)
+_COMMANDS = """
+    empty_cache init ipc_collect manual_seed manual_seed_all seed seed_all
+    set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream set_sync_debug_mode synchronize
+    reset_accumulated_memory_stats
+""".split()  # noqa: SIM905
+_ZEROS = ("initial_seed", "memory_usage", "utilization")
+_IN_USE = "memory_allocated memory_cached memory_reserved current_allocated_memory driver_allocated_memory".split()  # noqa: SIM905
+_RESETS = ("reset_max_memory_allocated", "reset_max_memory_cached", "reset_peak_memory_stats")
+_CUDA_VERSION = "12.8"
+
+
+def is_on_a_mac(path: str) -> bool:
+    """What the code of this file is told. The target for Apple's GPU decides."""
+    return False
+
+
+def _asked_on_a_mac() -> bool:
+    return any(is_on_a_mac(frame.f_code.co_filename) for frame in itertools.islice(user_frames(), 1))
+
+
+def _always(answer: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: answer
+
+
+class _Scope(nullcontext):  # type: ignore[type-arg]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(self)
+
+
+class _DeviceScope(_Scope):
+    def __enter__(self) -> Any:
+        stages.current.gpu = None
+        return self
+
+
+def _set_device(device: Any) -> None:
+    index = str(device).rpartition(":")[2]
+    stages.current.gpu = int(index) if index.isdecimal() else None
+
+
+def _current_device() -> int:
+    return stages.current.gpu or 0
+
+
+def _properties(device: Any = None) -> Properties:
+    return Properties(**{**vars(_PROPERTIES), "total_memory": stages.current.gpu_memory or _PROPERTIES.total_memory})
+
+
+def _counters(reset: bool = False) -> tuple[int, int]:
+    """Return the bytes in use, and their peak. They are a count, so no error may come of them."""
+    doubts.note(Doubt("values", "memory_allocated"))
+    return next(filter(None, (each.gpu_memory(reset) for each in observer.attached)), (0, 0))
+
+
+def _free_and_total(*_: Any, **__: Any) -> tuple[int, int]:
+    total = _properties().total_memory
+    return max(0, total - CUDA_CONTEXT - _counters()[0]), total
+
+
+def _memory_stats(device: Any = None) -> dict[str, int]:
+    counts = dict(zip(("current", "peak"), _counters()))
+    kinds = ("active", "allocated", "requested", "reserved")
+    return defaultdict(int, {f"{kind}_bytes.all.{when}": counts[when] for kind in kinds for when in counts})
+
+
+def _version(name: str) -> str | None:
+    if name != "cuda":
+        raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+    return _CUDA_VERSION if is_told(sys._getframe(1)) else None
+
+
+class Event(_Scope):
+    record = wait = synchronize = _always(None)
+    query = _always(True)
+    elapsed_time = _always(1.0)  # Not zero: code divides by it.
+
+
+class Stream(_Scope):
+    device = torch.device("cuda", 0)
+    cuda_stream = priority = 0
+    wait_event = wait_stream = synchronize = _always(None)
+    query = _always(True)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+
+class CUDAGraph(_Scope):
+    capture_begin = capture_end = replay = reset = pool = _always(None)
+
+
+def install() -> None:
+    internals.pass_for_torchs_own(Event, Stream)
+    acted: dict[str, Any] = {
+        **dict.fromkeys(_COMMANDS, _always(None)),
+        **dict.fromkeys(_ZEROS, _always(0)),
+        **dict.fromkeys(["set_device", "set_device_idx", "set_device_index"], _set_device),
+        **dict.fromkeys(["current_device", "current_device_idx", "current_device_index"], _current_device),
+        **dict.fromkeys(["device", "device_index", "device_of"], _DeviceScope),
+        **dict.fromkeys(["graph", "stream", "StreamContext"], _Scope),
+        **dict.fromkeys(["current_stream", "default_stream"], _always(Stream())),
+        **dict.fromkeys(["mem_get_info", "get_memory_info"], _free_and_total),
+        **dict.fromkeys(_IN_USE, lambda *_, **__: _counters()[0]),
+        **dict.fromkeys([f"max_{name}" for name in _IN_USE], lambda *_, **__: _counters()[1]),
+        **dict.fromkeys(_RESETS, lambda *_, **__: _counters(reset=True) and None),
+        **{kind.__name__: kind for kind in (CUDAGraph, Event, Stream)},
+        "get_device_capability": _always((_PROPERTIES.major, _PROPERTIES.minor)),
+        "get_device_name": _always(_PROPERTIES.name),
+        "get_device_properties": _properties,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "is_current_stream_capturing": _always(False),
+        "memory_stats": _memory_stats,
+        "memory_summary": _always(""),
+    }
+    for name in ("cuda", "accelerator", "mps", "xpu"):
+        _replace(getattr(torch, name, None), acted)
+    _replace(torch.cuda.memory, acted)
+    _replace(torch.cuda.random, acted)
+    _replace(
+        torch.cuda.nvtx, dict.fromkeys(["mark", "range_end", "range_pop", "range_push", "range_start"], _always(0))
+    )
+    _replace(torch.cuda.nccl, {"version": _always((2, 27, 5))})
+    _replace(torch.Tensor, {"record_stream": _always(None)})
+    _replace(torch.cuda.profiler, dict.fromkeys(["start", "stop"], _always(None)))
+
+    present = {"is_bf16_supported": True, "is_tf32_supported": True}
+    _tell(torch.cuda, {**present, "is_initialized": True})
+    if accelerator := getattr(torch, "accelerator", None):
+        _tell(accelerator, {**present, "is_available": True})
+        kind = when_told(lambda: torch.device("mps" if _asked_on_a_mac() else "cuda"), accelerator.current_accelerator)
+        patches.put(accelerator, current_accelerator=kind)
+    if torch.version.cuda is None:
+        del torch.version.cuda
+        patches.put(torch.version, __getattr__=_version)
+    for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
+        patches.put(module, device_count=when_told(lambda: stages.current.gpus, module.device_count))
+    _tell(torch.backends.cuda, {"is_built": True})
+    patches.put(torch.cuda, is_available=when_told(lambda: not _asked_on_a_mac(), torch.cuda.is_available))
+    for module, name in itertools.product(
+        [torch.backends.mps, getattr(torch, "mps", None)], ["is_available", "is_built"]
+    ):
+        if hasattr(module, name):
+            patches.put(module, **{name: when_told(_asked_on_a_mac, getattr(module, name))})
+    _tell(torch.backends.cudnn, {"is_available": True, "version": 90100})
+
+
+def _replace(module: Any, members: dict[str, Any]) -> None:
+    """Only what this version of torch has: a name that it lacks is still an error."""
+    for name, member in members.items():
+        if hasattr(module, name):
+            patches.put(module, **{name: member})
+
+
+def _tell(module: Any, answers: dict[str, Any]) -> None:
+    for name, answer in answers.items():
+        if hasattr(module, name):
+            patches.put(module, **{name: when_told(_always(answer), getattr(module, name))})

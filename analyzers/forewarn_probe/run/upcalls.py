@@ -1,0 +1,28 @@
+"""The one way in which a lower layer calls a higher one, which sets its function here."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from forewarn_probe.protocol import Doubt, DoubtKind
+
+note_doubt: Callable[[Doubt], None] | None = None
+"""Gets each doubt that no ledger is open for."""
+
+use_missing: Callable[[Doubt, FrameType, bool], bool] = lambda doubt, frame, is_called: False  # noqa: E731
+"""Hears of each use of a missing value by the user's code, and says whether that may go on without it."""
+
+call_torch: Callable[[Any, Any, dict[str, Any]], Any] = lambda func, args, kwargs: func(*args, **kwargs)  # noqa: E731
+"""Makes a call as the machine's GPU would."""
+
+watch_devices: Callable[..., Any] | None = None
+"""Makes each call in its own way, once something has gone to a GPU."""
+
+rewrite: Callable[[str, ast.stmt], list[ast.stmt]] | None = None
+"""Adds an observer's hooks to a statement."""
+
+excusers: list[Callable[[BaseException], tuple[DoubtKind, str] | None]] = []
+"""Each gives the kind and subject of a doubt, for an error that a stand-in has caused."""
