@@ -1,31 +1,46 @@
-"""What the user's code gets in place of things that a check must not do, or cannot have. See docs/libraries.md."""
+"""What the real libraries still need beside the machine: cut loops, weights, datasets and services."""
 
 from __future__ import annotations
 
+import os
+
 from forewarn_probe.libraries import (
     arguments,
-    arrays,
     checkpoints,
     excuses,
-    hugging_face,
     hydra,
     kernels,
-    lightning,
     loaders,
     progress,
     submodules,
+    table,
     trackers,
     training,
 )
+from forewarn_probe.libraries.hugging_face import datasets
 from forewarn_probe.libraries.vision import package as torchvision
 from forewarn_probe.run import upcalls
+from forewarn_probe.run.imports import when_imported
 
 
 def install() -> None:
     """No library is imported here."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
     upcalls.excusers.append(excuses.explain)
     for part in (
-        arguments, arrays, checkpoints, hugging_face, hydra, kernels, lightning, loaders, progress,
-        torchvision, trackers, training, submodules,
-    ):  # fmt: skip
+        arguments,
+        checkpoints,
+        datasets,
+        hydra,
+        kernels,
+        loaders,
+        progress,
+        torchvision,
+        trackers,
+        training,
+        submodules,
+    ):
         part.install()
+    for library in table.LIBRARIES.values():
+        for module, change in library.changes.items():
+            when_imported(module, change)

@@ -8,14 +8,9 @@ from typing import Any
 
 from forewarn_probe import guard
 from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 
 
-def install() -> None:
-    when_imported("numpy", _change_numpy)
-
-
-def _change_numpy(numpy: Any) -> None:
+def change_numpy(numpy: Any) -> None:
     def load(real: Callable[..., Any], file: Any, mmap_mode: str | None = None, *args: Any, **kwargs: Any) -> Any:
         if not (_is_large(file) and os.fspath(file).endswith(".npy")):
             return real(file, mmap_mode, *args, **kwargs)

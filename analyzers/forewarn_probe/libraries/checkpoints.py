@@ -17,7 +17,6 @@ from forewarn_probe.libraries.weights.unread import unread
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches
 from forewarn_probe.run.imports import when_imported
-from forewarn_probe.run.patches import nothing
 
 # They load what they have just saved.
 _EXPORTERS = ("torch._", "torch.export", "torch.onnx", "torch.storage")
@@ -92,7 +91,7 @@ def _hub_load(repo_or_dir: Any, model: Any = "", *args: Any, **kwargs: Any) -> N
     raise doubts.Unavailable(Doubt("hub", f"{repo_or_dir}: {model}"))
 
 
-def _change_safetensors(module: Any) -> None:
+def change_safetensors(module: Any) -> None:
     patches.redirect(module.load_file, _load_file)
     patches.redirect(module.save_file, _save_file)
 
@@ -108,10 +107,3 @@ def install() -> None:
         packages.replace(f"safetensors.torch.{function.__name__[1:]}", function)
     packages.replace("safetensors.safe_open", _safe_open)
     when_imported("torch.utils.model_zoo", lambda module: patches.put(module, load_url=unread))
-    when_imported("safetensors.torch", _change_safetensors)
-    when_imported("torchvision.models._api", lambda module: patches.put(module.WeightsEnum, get_state_dict=unread))
-    when_imported(
-        "timm.models._builder",
-        lambda module: patches.put(module, load_pretrained=nothing, load_custom_pretrained=nothing),
-    )
-    when_imported("timm.models._factory", lambda module: patches.put(module, load_checkpoint=nothing))

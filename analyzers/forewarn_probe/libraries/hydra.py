@@ -10,15 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from forewarn_probe.libraries import packages
-from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 
 
 def install() -> None:
     # A script runs here under the name that it is imported by, and Hydra would look for its configs in a package.
     os.environ.update(HYDRA_MAIN_MODULE="__main__", HYDRA_FULL_ERROR="1")
-    # Its handlers would outlive the script, and one may need a package.
-    when_imported("hydra.core.utils", lambda module: patches.redirect(module.configure_log, patches.nothing))
     for name in ("instantiate", "call"):
         packages.replace(f"hydra.utils.{name}", instantiate)
 

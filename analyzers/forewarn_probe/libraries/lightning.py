@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import sys
@@ -15,28 +14,13 @@ from forewarn_probe.libraries import library_loops, trackers
 from forewarn_probe.machine.cluster import launcher
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import doubts, patches
-from forewarn_probe.run.imports import when_imported
 from forewarn_probe.run.patches import nothing
 
-_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _FIRST_EPOCHS = 2
 _LIMITS = ("limit_val_batches", "limit_test_batches", "limit_predict_batches")
 
 
-def install() -> None:
-    for package in _PACKAGES:
-        when_imported(f"{package}.trainer.trainer", functools.partial(_change_trainer, package))
-        when_imported(f"{package}.loggers", _change_loggers)
-    for package in ("lightning.fabric", "lightning_fabric"):
-        when_imported(f"{package}.fabric", lambda module: patches.wrap(module.Fabric, "__init__", _on_its_ranks))
-        # It looks for an MPI job by starting MPI.
-        when_imported(
-            f"{package}.plugins.environments.mpi",
-            lambda module: patches.put(module.MPIEnvironment, detect=staticmethod(lambda: False)),
-        )
-
-
-def _change_loggers(loggers: Any) -> None:
+def change_loggers(loggers: Any) -> None:
     class Silent(loggers.Logger):  # type: ignore[misc]
         name, version, experiment = "logs", 0, trackers.Inert()
         save_dir = log_dir = os.curdir
@@ -55,7 +39,7 @@ def _change_loggers(loggers: Any) -> None:
         patches.put(loggers, **{name: stand_in})
 
 
-def _on_its_ranks(real: Callable[..., None], owner: Any, /, **given: Any) -> None:
+def on_its_ranks(real: Callable[..., None], owner: Any, /, **given: Any) -> None:
     """Lightning would start the script again for each further rank, with these variables."""
     options = {name: _known(value) for name, value in given.items() if not isinstance(value, Missing)}
     if (
@@ -86,7 +70,7 @@ def _gpus_named_by(devices: Any) -> list[int]:
     return [] if isinstance(devices, (str, int, type(None))) else [each for each in devices if type(each) is int]
 
 
-def _change_trainer(package: str, module: Any) -> None:
+def change_trainer(package: str, module: Any) -> None:
     class Shortener(sys.modules[f"{package}.callbacks"].Callback):  # type: ignore[misc]
         def on_train_epoch_start(self, trainer: Any, _: Any) -> None:
             """By now Lightning has held the settings to the loader's true length, and told the schedulers of it."""
@@ -102,7 +86,7 @@ def _change_trainer(package: str, module: Any) -> None:
                 calls.report_ran(model, calls.types_of(batch), calls.types_of(outputs))
 
     def set_up(real: Callable[..., None], trainer: Any, /, **given: Any) -> None:
-        _on_its_ranks(real, trainer, **given)
+        on_its_ranks(real, trainer, **given)
         trainer.callbacks.insert(0, Shortener())
         for name in _LIMITS:
             limit = getattr(trainer, name)

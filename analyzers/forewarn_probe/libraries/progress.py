@@ -6,7 +6,6 @@ from typing import Any
 
 from forewarn_probe.libraries import packages, trackers
 from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 from forewarn_probe.run.patches import nothing
 
 
@@ -67,9 +66,12 @@ def _trange(*bounds: int, **options: Any) -> Bar:
 
 
 def install() -> None:
-    when_imported("tqdm.std", lambda it: patches.put(it.tqdm, __iter__=lambda bar: Counted(bar), monitor_interval=0))
     if trackers.is_installed("tqdm"):
         return
     for module in ("tqdm", "tqdm.auto", "tqdm.autonotebook", "tqdm.notebook", "tqdm.std"):
         packages.replace(f"{module}.tqdm", Bar)
         packages.replace(f"{module}.trange", _trange)
+
+
+def change_tqdm(module: Any) -> None:
+    patches.put(module.tqdm, __iter__=lambda bar: Counted(bar), monitor_interval=0)

@@ -10,7 +10,6 @@ from typing import Any
 from forewarn_probe.libraries import library_loops, packages
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches
-from forewarn_probe.run.imports import when_imported
 
 _MOST_MAPPED, _MOST_FILTERED = 1000, 20_000
 _SAMPLE = 256
@@ -19,14 +18,11 @@ _under_way: list[object] = context.own([])
 
 
 def install() -> None:
-    when_imported("datasets.config", lambda module: patches.put(module, HF_HUB_OFFLINE=True, HF_DATASETS_OFFLINE=True))
-    when_imported("datasets.arrow_dataset", _change_dataset)
-    when_imported("datasets.builder", lambda it: patches.wrap(it.DatasetBuilder, "download_and_prepare", _in_process))
     for name in ("load_dataset", "load_from_disk"):
         packages.replace(f"datasets.{name}", _loader(name))
 
 
-def _in_process(real: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def in_process(real: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return real(*args, **{**options, "num_proc": None})
 
 
@@ -42,10 +38,10 @@ def _loader(name: str) -> Callable[..., Any]:
     return load
 
 
-def _change_dataset(module: Any) -> None:
+def change_dataset(module: Any) -> None:
     patches.wrap(module.Dataset, "map", _sampling(_MOST_MAPPED))
     patches.wrap(module.Dataset, "filter", _sampling(_MOST_FILTERED))
-    patches.wrap(module.Dataset, "save_to_disk", _in_process)
+    patches.wrap(module.Dataset, "save_to_disk", in_process)
 
 
 def _sampling(most: int) -> Callable[..., Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,11 +16,10 @@ from forewarn_probe.libraries.weights import files, misfits, reports, storing
 from forewarn_probe.machine.gpu import placement
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches
-from forewarn_probe.run.imports import when_imported
 from forewarn_probe.run.places import raised_in
 
 # The classes whose `from_pretrained` looks for files, by module.
-_FINDERS = {
+FINDERS = {
     "configuration_utils": "PretrainedConfig",
     "feature_extraction_utils": "FeatureExtractionMixin",
     "image_processing_base": "ImageProcessingMixin",
@@ -48,25 +46,20 @@ _QUANTISING = ("quantization_config", "load_in_4bit", "load_in_8bit", "gguf_file
 _loading: list[str] = context.own([])
 
 
-def install() -> None:
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    when_imported("huggingface_hub.constants", lambda module: patches.put(module, HF_HUB_OFFLINE=True))
-    when_imported("transformers.utils.hub", lambda module: patches.put(module, _is_offline_mode=True))  # Version 4.
-    for name, owner in _FINDERS.items():
-        when_imported(f"transformers.{name}", functools.partial(_explain_failures, owner))
-    when_imported(
-        "transformers.modeling_utils",
-        lambda module: patches.put(module.PreTrainedModel, from_pretrained=_local(_build)),
-    )
-    when_imported(
-        "diffusers.models.modeling_utils",
-        lambda it: patches.put(it.ModelMixin, from_pretrained=_local(_build_diffuser)),
-    )
-    when_imported("diffusers.pipelines.pipeline_utils", functools.partial(_explain_failures, "DiffusionPipeline"))
-    when_imported("diffusers.schedulers.scheduling_utils", functools.partial(_explain_failures, "SchedulerMixin"))
+def go_offline(module: Any) -> None:
+    if hasattr(module, "_is_offline_mode"):  # Version 4 keeps a copy of the hub's setting.
+        patches.put(module, _is_offline_mode=True)
 
 
-def _explain_failures(name: str, module: Any) -> None:
+def change_transformers(module: Any) -> None:
+    patches.put(module.PreTrainedModel, from_pretrained=_local(_build))
+
+
+def change_diffusers(module: Any) -> None:
+    patches.put(module.ModelMixin, from_pretrained=_local(_build_diffuser))
+
+
+def explain_failures(name: str, module: Any) -> None:
     owner: Any = getattr(module, name, None)
     if isinstance(method := getattr(owner, "__dict__", {}).get("from_pretrained"), classmethod):
         patches.put(owner, from_pretrained=_local(method.__func__))

@@ -8,19 +8,14 @@ from typing import Any
 
 from forewarn_probe.engine import observer
 from forewarn_probe.libraries import library_loops
+from forewarn_probe.libraries.hugging_face import pretrained
 from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 
 _TOKENS = 3
 _STEPS = 4  # PNDM takes no fewer.
 
 
-def install() -> None:
-    when_imported("transformers.generation.utils", lambda it: patches.wrap(it.GenerationMixin, "generate", _generate))
-    when_imported("diffusers.pipelines.pipeline_utils", lambda module: _change_pipelines(module.DiffusionPipeline))
-
-
-def _generate(real: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def generate(real: Callable[..., Any], *args: Any, **options: Any) -> Any:
     asked = options.get("max_new_tokens") or 0
     if (asked or _TOKENS + 1) > _TOKENS:
         library_loops.note_cut()
@@ -29,6 +24,11 @@ def _generate(real: Callable[..., Any], *args: Any, **options: Any) -> Any:
     for each in observer.attached if asked > _TOKENS else ():
         each.on_more_calls(asked - _TOKENS)
     return result
+
+
+def change_diffusers(module: Any) -> None:
+    pretrained.explain_failures("DiffusionPipeline", module)
+    _change_pipelines(module.DiffusionPipeline)
 
 
 def _change_pipelines(cls: Any) -> None:

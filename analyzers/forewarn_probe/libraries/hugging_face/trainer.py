@@ -9,7 +9,6 @@ from typing import Any
 from forewarn_probe.engine import stages
 from forewarn_probe.libraries import library_loops, trackers
 from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 from forewarn_probe.torch_compat.internals import tree_map_only
 
 # Each needs a compiler, a kernel or a server, and changes no shape.
@@ -18,15 +17,7 @@ _PLUGINS = ("deepspeed_plugin", "megatron_lm_plugin")
 _MOST_BYTES = 1 << 27
 
 
-def install() -> None:
-    when_imported("accelerate.accelerator", _change_accelerator)
-    when_imported(
-        "transformers.training_args", lambda it: patches.wrap(it.TrainingArguments, "__post_init__", _set_up_arguments)
-    )
-    when_imported("transformers.trainer", _change_trainer)
-
-
-def _change_accelerator(module: Any) -> None:
+def change_accelerator(module: Any) -> None:
     def start(real: Callable[..., None], /, *args: Any, **options: Any) -> None:
         if any(options.get(name) for name in _PLUGINS):
             stages.cannot_count("plugin")
@@ -50,7 +41,7 @@ def _without_services(asked: Any) -> list[str]:
     )
 
 
-def _set_up_arguments(real: Callable[[Any], None], arguments: Any) -> None:
+def set_up_arguments(real: Callable[[Any], None], arguments: Any) -> None:
     asked = dict(vars(arguments))
     # Without a launcher FSDP is an error, and nobody has said how the script is started.
     unlaunched = {} if stages.current.launched else {"fsdp": type(arguments).fsdp, "fsdp_config": None}
@@ -64,7 +55,7 @@ def _set_up_arguments(real: Callable[[Any], None], arguments: Any) -> None:
         stages.cannot_count("quantised")
 
 
-def _change_trainer(module: Any) -> None:
+def change_trainer(module: Any) -> None:
     class Shortener(module.TrainerCallback):  # type: ignore[misc]
         steps = 0
 

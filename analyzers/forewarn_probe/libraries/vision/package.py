@@ -12,11 +12,10 @@ from forewarn_probe.libraries import packages
 from forewarn_probe.libraries.trackers import Inert
 from forewarn_probe.libraries.vision import datasets, note_size, transforms
 from forewarn_probe.run import patches
-from forewarn_probe.run.imports import when_imported
 from forewarn_probe.run.patches import nothing
 from forewarn_probe.torch_compat import internals
 
-_TRANSFORMS = ("torchvision.transforms", "torchvision.transforms.transforms", "torchvision.transforms.v2")
+TRANSFORMS = ("torchvision.transforms", "torchvision.transforms.transforms", "torchvision.transforms.v2")
 _SIZED = ("Resize", "CenterCrop", "RandomCrop", "RandomResizedCrop")
 _SUBMODULES = {
     "cifar": ("CIFAR10", "CIFAR100"),
@@ -30,12 +29,10 @@ def install() -> None:
     vars(packages.facade("torchvision.datasets")).update(datasets.KNOWN, __supply__=_other_dataset)
     for module, names in _SUBMODULES.items():
         vars(packages.facade(f"torchvision.datasets.{module}")).update({name: datasets.KNOWN[name] for name in names})
-    for name in _TRANSFORMS:
+    for name in TRANSFORMS:
         vars(packages.facade(name))["__supply__"] = functools.partial(_transform, name)
     packages.replace("torchvision.utils.save_image", nothing)
     vars(packages.facade("torchvision.utils"))["__supply__"] = _utility
-    for name in _TRANSFORMS[1:]:
-        when_imported(name, _watch)
 
 
 def _other_dataset(name: str) -> Any:
@@ -60,7 +57,7 @@ def _is_usable() -> bool:
     return True
 
 
-def _watch(module: Any) -> None:
+def watch(module: Any) -> None:
     for name, cls in vars(module).items():
         if isinstance(cls, type) and issubclass(cls, nn.Module) and cls.__module__.startswith("torchvision."):
             # Or each call would count as an example of a model.
