@@ -16,7 +16,8 @@ layers in a plain list or dict. A tensor that `forward` makes starts on the CPU,
 The rule needs no GPU, and applies only where the project itself moves the model to one. It covers arithmetic, joins,
 indexing, torch's common layers and losses, `.numpy()`, and the `lengths` of a packed sequence. It allows what torch
 allows, such as a 0-dimensional CPU tensor in arithmetic, CPU indices into a GPU tensor, `copy_`, and a causal mask
-that attention drops.
+that attention drops. It also covers a generator, a gradient or an optimiser's state on the wrong device, a CPU tensor in
+an NCCL collective, and a GPU tensor that a loader would pin or take from a worker.
 
 **No GPU has confirmed these verdicts.** They follow PyTorch's source.
 
@@ -25,8 +26,7 @@ It says nothing of:
 - a tensor that was given a device by a variable, was loaded from a file, or was made inside a library;
 - a tensor that some line moves, where the check did not run that line or could not decide a branch;
 - a tensor whose device a library has asked for, since that library may move it;
-- inputs and layers in a project that uses Lightning, Accelerate, FSDP or the like, which move them;
-- the backward pass.
+- inputs and layers in a project that uses Lightning, Accelerate, FSDP or the like, which move them.
 
 Two tensors on different GPUs are a mismatch too, where the code names both, or leaves one on the current device.
 """

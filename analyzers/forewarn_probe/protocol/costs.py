@@ -12,7 +12,7 @@ Role = Literal["parameters", "gradients", "optimizer", "activations", "other"]
 ROLES: tuple[Role, ...] = ("parameters", "gradients", "optimizer", "activations", "other")
 
 Unknown = Literal[
-    "compile", "devices", "offloading", "plugin", "precision", "quantised", "ranks", "recurrent", "sharded"
+    "compile", "devices", "offloading", "plugin", "quantised", "ranks", "recurrent"
 ]
 """What a count of memory cannot know. `forewarn/rules/common/costs.py` words each."""
 

@@ -12,11 +12,9 @@ UNKNOWN: dict[Unknown, str] = {
     "devices": "what is spread over several devices is counted on one",
     "offloading": "what is offloaded to the CPU is counted on the GPU",
     "plugin": "the library's sharding, plug-ins and search for a batch size are left out",
-    "precision": "the library's reduced precision is counted as float32",
     "quantised": "quantised weights and optimiser state are counted at full size",
     "ranks": "the number of ranks is not given, so nothing is sharded",
     "recurrent": "cuDNN's recurrent layers keep other buffers than those counted",
-    "sharded": "FSDP's buffers for gathered weights are estimated",
 }
 
 

@@ -26,7 +26,7 @@ def install() -> None:
     patches.put(nn.parallel.distributed, **{distributed.VERIFY_SHAPES: _compare_models})
     distributed.place_shards(_device_of_shards, _move)
     patches.wrap(Join, "__enter__", _join)
-    when_imported("torch.distributed.fsdp", _change_storages)
+    when_imported("torch.distributed.fsdp", _change_fsdp)
     when_imported("torch.distributed.tensor.parallel", lambda it: patches.wrap(it, "parallelize_module", _parallelize))
     when_imported("torch.distributed.checkpoint", lambda it: patches.put(it, save=_save, load=patches.nothing))
 
@@ -57,7 +57,18 @@ def _parallelize(real: Callable[..., Any], /, module: Any, *args: Any, **kwargs:
     return result
 
 
-def _change_storages(_: Any) -> None:
+def _change_fsdp(fsdp: Any) -> None:
+    _change_storages()
+    if policy := getattr(fsdp, "CPUOffloadPolicy", None):
+        patches.wrap(policy, "__init__", _offload)
+
+
+def _offload(real: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    stages.cannot_count("offloading")
+    real(*args, **kwargs)
+
+
+def _change_storages() -> None:
     """FSDP frees gathered weights by resizing their storages. Here they keep their memory, and only say so."""
     real = torch.UntypedStorage.nbytes
 

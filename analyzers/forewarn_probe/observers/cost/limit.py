@@ -25,7 +25,7 @@ from forewarn_probe.run import channel, places
 from forewarn_probe.run.places import Place
 
 # A real run may need far less for any of these.
-_MAY_SAVE = ("compile", "devices", "offloading", "plugin", "precision", "quantised", "ranks")
+_MAY_SAVE = ("compile", "devices", "offloading", "plugin", "quantised", "ranks")
 
 
 @dataclass
