@@ -21,6 +21,7 @@ from forewarn_probe.engine.record import recorder
 from forewarn_probe.flow.trace import ABOUT_VALUES
 from forewarn_probe.inputs import absent_data, comments, declared
 from forewarn_probe.inputs import models as inference
+from forewarn_probe.machine import workers
 from forewarn_probe.observers import learning
 from forewarn_probe.observers.backward import BackwardPasses
 from forewarn_probe.observers.broadcasts import Broadcasts
@@ -109,7 +110,7 @@ class Check:
         _prepare_process(plan)
         self.watcher = ShapeWatcher(plan.path) if plan.shape_hints else None
         patches.put_for_this_check(missing, supplier=absent_data.Batches())
-        learners = [*learning.observers(), Replicas()] if plan.launches else []
+        learners = [*learning.observers(), Replicas(), workers.Starter()] if plan.launches else []
         self.costs = None if plan.shape_hints else Costs()
         viewers = [LayerTables(), Graphs()] if plan.layers else []
         observers.attach(

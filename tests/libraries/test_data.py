@@ -106,6 +106,7 @@ LOADERS = [
     "DataLoader(data, 1, shuffle=True, num_workers=4, pin_memory=True)",
     "DataLoader(random_split(data, [45000, 5000])[0], 2)",
     "DataLoader(Subset(data, range(1, 100)), 2)",
+    "DataLoader(data, 2, sampler=SubsetRandomSampler(torch.arange(100).numpy()))",
     "DataLoader(data, 2, sampler=DistributedSampler(data, 2, 0))",
 ]
 

@@ -137,3 +137,19 @@ def test_several_devices_mean_ddp(project, devices, codes):
     assert [each.code for each in errors] == codes
     assert all("ddp_find_unused_parameters_true" in each.fixes[0].title for each in errors)
     assert (report.runs[0].ranks, report.runs[0].memory.device) == (devices, "cuda")
+
+
+def test_the_command_line_gives_a_model_its_hyperparameters(project):
+    project.write("train.py", """
+        from lightning.pytorch import LightningModule, cli
+        class Net(LightningModule):
+            def __init__(self, width: int = 4):
+                super().__init__()
+                self.save_hyperparameters()
+                self.fc = nn.Linear(self.hparams.width, 2)
+            def forward(self, x):
+                return self.fc(x)
+        cli.LightningCLI(Net, run=False).model(torch.rand(3, 4))
+    """)  # fmt: skip
+    [file] = project.outcome("train.py", targets=[]).files
+    assert (file.diagnostics, file.runs[0].status) == ([], "finished")

@@ -151,3 +151,42 @@ def test_a_mesh_starts_the_group(project):
 def test_ranks_that_start_no_group_are_a_guess(project):
     [run] = project.check("# forewarn: run --ranks 4\nnn.Linear(4, 2)(torch.rand(3, 4))").runs
     assert run.guesses == ["that each rank works alone, since no process group was started"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """
+        from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+        net = nn.parallel.DistributedDataParallel(nn.Linear(4, 2).cuda())
+        net.register_comm_hook(None, fp16_compress_hook)
+        net(torch.rand(3, 4).cuda()).sum().backward()
+        """,
+        """
+        from torch.distributed.tensor import DTensor, Shard
+        mesh = torch.distributed.init_device_mesh("cuda", (2,))
+        q = DTensor.from_local(nn.Linear(8, 8).cuda()(torch.rand(2, 2, 5, 8).cuda()), mesh, [Shard(1)])
+        result = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        assert result.shape == (2, 4, 5, 8)
+        result.sum().backward()
+        """,
+    ],
+    ids=["a hook on DDP's buckets", "attention on sharded heads"],
+)
+def test_what_works_on_gpus_runs_to_its_end(project, text):
+    start = "# forewarn: run --ranks 2\ntorch.distributed.init_process_group('nccl')"
+    assert project.check(start + textwrap.dedent(text), targets=[]).runs[0].status == "finished"
+
+
+def test_a_script_that_wants_more_gpus_than_were_named_is_not_at_fault(project):
+    project.check("assert torch.cuda.device_count() >= 4\nnn.Linear(4, 2)(torch.rand(3, 4))", stops=True)
+
+
+def test_a_library_finds_no_package_of_kernels_and_the_user_does(project):
+    project.write("triton.py", "")
+    project.check("""
+        import importlib.util
+        assert importlib.util.find_spec("triton")
+        assert not eval(compile("importlib.util.find_spec('triton')", "<library>", "eval"), {"importlib": importlib})
+        nn.Linear(4, 2)(torch.rand(3, 4))
+    """)

@@ -80,6 +80,17 @@ def test_an_error_in_a_thread_that_nobody_joins_is_reported(project):
     assert check(project, "threading.Thread(target=lambda: net(torch.rand(3, 5))).start()")[0] == ["shape-mismatch"]
 
 
+def test_a_daemon_runs_though_nothing_waits_for_it(project):
+    found, run = check(project, """
+        seen = {}
+        threading.Thread(target=lambda: seen.update(rows=3), daemon=True).start()
+        for _ in range(3):
+            net(torch.rand(3, 4)).sum().backward()
+        print(seen["rows"])
+    """)  # fmt: skip
+    assert (found, run.status) == ([], "finished")
+
+
 def test_a_sleep_moves_the_clock_and_takes_no_time(project):
     found, run = check(project, """
         start = time.monotonic()

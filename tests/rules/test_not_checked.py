@@ -20,7 +20,7 @@ SOUND = """
         ("import ctypes; ctypes.string_at(0)", "it crashed the interpreter"),
         ("hoard = [b'x' * 10**8 for _ in range(100)]", "it ran out of memory"),
         ("bytes(10**15)", "it ran out of memory"),
-        ("import os; os.system('true')", "it would start a process, which a check never does"),
+        ("import os; os.system('python other.py')", "it would start a process, which a check never does"),
         ("open('absent.txt')", "it needs the file `absent.txt`, which is not there"),
         ("input()", "code that it needs raises EOFError"),
     ],

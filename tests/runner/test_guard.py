@@ -26,7 +26,7 @@ def attempt(shared_probe, tmp_path):
         said = shared_probe.run(f"""
 import multiprocessing, os, pathlib, shutil, socket, sqlite3, subprocess, sys, tempfile, numpy, torch
 from forewarn_probe import guard
-from forewarn_probe.runtime import doubts
+from forewarn_probe.run import doubts
 os.chdir({str(tmp_path)!r})
 try:
 {textwrap.indent(statement, "    ")}

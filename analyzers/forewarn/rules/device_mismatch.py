@@ -16,8 +16,8 @@ layers in a plain list or dict. A tensor that `forward` makes starts on the CPU,
 The rule needs no GPU, and applies only where the project itself moves the model to one. It covers arithmetic, joins,
 indexing, torch's common layers and losses, `.numpy()`, and the `lengths` of a packed sequence. It allows what torch
 allows, such as a 0-dimensional CPU tensor in arithmetic, CPU indices into a GPU tensor, `copy_`, and a causal mask
-that attention drops. It also covers a generator, a gradient or an optimiser's state on the wrong device, a CPU tensor in
-an NCCL collective, and a GPU tensor that a loader would pin or take from a worker.
+that attention drops. It also covers a generator, a gradient or an optimiser's state on the wrong device, a CPU tensor
+in an NCCL collective, and a GPU tensor that a loader would pin or take from a worker.
 
 **No GPU has confirmed these verdicts.** They follow PyTorch's source.
 

@@ -10,10 +10,10 @@ if torch.distributed.get_rank() == 0:
     torch.distributed.all_reduce(total)  # rank 1 never comes here
 ```
 
-The first rank is run, the last, and up to three that the code names, as in `rank == 1`. Their collectives on the
-default group are compared. Wrapping a model in DDP is one, and so is each of its backward passes. They are compared
-in order until a loop is cut. After that, a loop is reported that has one in each turn and is longer on some rank, and
-so is a kind of collective that the other rank never calls.
+The first rank is run, the last, and up to three that the code names, as in `rank == 1`. Their collectives are
+compared, group by group, with those inside DDP, FSDP, Lightning and accelerate. They are compared in order until a
+loop is cut, and again after the last loop. Between these, a loop is reported that has one in each turn and is longer
+on some rank, and so is a kind of collective that the other rank never calls.
 """
 
 from forewarn.rules.common.spot import Finding, Spot

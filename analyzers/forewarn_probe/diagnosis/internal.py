@@ -14,7 +14,15 @@ _PROBE = "forewarn_probe."
 # These watch a run, and call none of the user's code but through the engine.
 _ONLY_WATCH = tuple(
     _PROBE + name
-    for name in ("observers", "flow", "diagnosis", "programs.branches", "programs.carried", "programs.goals")
+    for name in (
+        "observers",
+        "flow",
+        "diagnosis",
+        "libraries.labels",
+        "programs.branches",
+        "programs.carried",
+        "programs.goals",
+    )
 )
 # These index, iterate and read what the user's own statement would have.
 _ACT_FOR_THE_USER = tuple(_PROBE + name for name in ("programs.hooks", "programs.loops", "libraries.loaders"))

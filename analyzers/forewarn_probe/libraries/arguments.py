@@ -7,6 +7,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from forewarn_probe.engine import stages
@@ -100,3 +101,14 @@ def _value(parser: argparse.ArgumentParser, action: argparse.Action) -> Any:
         trace.current.doubt_keys(Doubt("default", flag), [(ATTRIBUTE, action.dest)])
     converts = isinstance(default, str) and callable(action.type) and not isinstance(action.type, argparse.FileType)
     return parser._get_value(action, default) if converts else default
+
+
+def change_stub_finder(module: Any) -> None:
+    """`LightningCLI` reads signatures through it, and it would start another Python to learn the search path."""
+
+    def find(
+        real: Callable[..., Any], /, *, search_path: Any = None, python_executable: Any = None, **options: Any
+    ) -> Any:
+        return real(search_path=search_path or [Path(each) for each in sys.path if each], **options)
+
+    patches.wrap(module, "get_search_context", find)

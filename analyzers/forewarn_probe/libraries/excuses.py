@@ -106,6 +106,7 @@ def _explain_own(error: BaseException, frame: FrameType) -> tuple[DoubtKind, str
     for package in packages.missing.values():
         if re.search(rf"\b{package.partition('.')[0].replace('_', '.')}\b", text, re.IGNORECASE):
             return "import", package
-    # The code objects to something, and it may be the number of ranks.
-    counts_ranks = any("world_size" in name.lower() for name in (*code.co_names, *code.co_varnames))
+    # The code objects to something, and it may be the number of ranks or GPUs.
+    names = " ".join([*code.co_names, *code.co_varnames]).lower()
+    counts_ranks = "world_size" in names or "device_count" in names
     return ("hardware", "") if counts_ranks and stages.current.ranks is None else None

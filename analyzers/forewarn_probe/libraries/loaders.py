@@ -219,5 +219,5 @@ def _pool(batches: Any, dataset: Any) -> Sequence[Any] | None:
     if isinstance(sampler, _UNSELECTIVE) and len(sampler) <= len(dataset):
         return range(len(sampler))
     if isinstance(sampler, data.SubsetRandomSampler):
-        return sampler.indices.tolist() if isinstance(sampler.indices, Tensor) else sampler.indices
+        return sampler.indices.tolist() if hasattr(sampler.indices, "tolist") else sampler.indices
     return None

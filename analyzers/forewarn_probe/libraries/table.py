@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from forewarn_probe.libraries import arrays, checkpoints, lightning, progress
+from forewarn_probe.libraries import arguments, arrays, checkpoints, lightning, progress
 from forewarn_probe.libraries.hugging_face import datasets, pretrained, sampling, trainer
 from forewarn_probe.libraries.vision import package as vision
 from forewarn_probe.libraries.weights.unread import unread
@@ -77,4 +77,5 @@ LIBRARIES = {
         "transformers.utils.hub": pretrained.go_offline,
         **{f"transformers.{name}": partial(pretrained.explain_failures, it) for name, it in pretrained.FINDERS.items()},
     }),
+    "typeshed_client": Library("2.15", {"typeshed_client.finder": arguments.change_stub_finder}),
 }  # fmt: skip

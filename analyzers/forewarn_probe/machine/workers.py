@@ -1,7 +1,7 @@
 """The user's threads and processes. Each is a thread inside the engine, and its error is reported.
 
-A worker begins only when the program first waits for something. One that is joined before that runs on the main
-thread, where its loops are cut like any others. The rest run beside it, outside the recorder.
+A daemon begins at once, and another worker when the program first waits or calls a model. One that is joined before
+that runs on the main thread, where its loops are cut like any others. The rest run beside it, outside the recorder.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from forewarn_probe.engine import calls, stages
 from forewarn_probe.engine.hollow import Hollow, mode
 from forewarn_probe.engine.lineage import note_failure
+from forewarn_probe.engine.observer import Observer, RunModule
 from forewarn_probe.machine.gpu import edges
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches, places
@@ -32,6 +33,7 @@ from forewarn_probe.run import context, doubts, patches, places
 # These start threads only because their caller asks them to.
 _GO_BETWEENS = ("threading", "concurrent.", "multiprocessing.", "forewarn_probe.")
 _POLL_SECONDS = 0.05
+_SWITCH_SECONDS = 0.0001
 _start, _join, _is_alive = threading.Thread.start, threading.Thread.join, threading.Thread.is_alive
 
 
@@ -42,6 +44,7 @@ class _Workers:
     errors: list[BaseException] = field(default_factory=list)
     shared: list[Tensor] = field(default_factory=list)
     has_processes: bool = False
+    is_joining: bool = False
 
 
 _state = context.own(_Workers())
@@ -56,6 +59,13 @@ class _Beside(edges.Unrecorded):
         except Exception as error:
             note_failure(error, func, args, kwargs or {})
             raise
+
+
+class Starter(Observer):
+    def around_module(self, run: RunModule, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _state.pending and not _state.is_joining:
+            start_pending()
+        return run(module, args, kwargs)
 
 
 def install() -> None:
@@ -77,6 +87,7 @@ def install() -> None:
 def start_pending() -> bool:
     """Let the workers that have waited begin. Return whether the program has any."""
     while _state.pending:
+        sys.setswitchinterval(_SWITCH_SECONDS)  # Torch hands the interpreter on in each op, to a worker that may spin.
         with suppress(KeyError):
             _start(_state.pending.popitem()[0])
     return bool(_state.started)
@@ -99,7 +110,7 @@ def _defer(thread: threading.Thread) -> None:
     vars(thread)["run"] = lambda: _in_the_engine(run)
     _state.started.append(thread)
     _state.pending[thread] = None
-    if threading.current_thread() is not threading.main_thread():
+    if thread.daemon or threading.current_thread() is not threading.main_thread():
         start_pending()
     return None
 
@@ -124,7 +135,8 @@ def _wait_for(thread: threading.Thread, timeout: float | None = None, is_the_end
     if thread in _state.pending and timeout is None and threading.current_thread() is threading.main_thread():
         del _state.pending[thread]
         vars(thread)["forewarn_has_run"] = True
-        return _reporting(vars(thread)["forewarn_run"])
+        with patches.swapped([(_state, "is_joining", True)]):
+            return _reporting(vars(thread)["forewarn_run"])
     if "forewarn_has_run" in vars(thread):
         return None
     if thread not in _state.started:

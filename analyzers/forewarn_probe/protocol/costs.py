@@ -11,9 +11,7 @@ from forewarn_probe.protocol.places import Span
 Role = Literal["parameters", "gradients", "optimizer", "activations", "other"]
 ROLES: tuple[Role, ...] = ("parameters", "gradients", "optimizer", "activations", "other")
 
-Unknown = Literal[
-    "compile", "devices", "offloading", "plugin", "quantised", "ranks", "recurrent"
-]
+Unknown = Literal["compile", "devices", "offloading", "plugin", "quantised", "ranks", "recurrent"]
 """What a count of memory cannot know. `forewarn/rules/common/costs.py` words each."""
 
 # The least that a T4 was measured to take beside the tensors: see docs/memory.md.

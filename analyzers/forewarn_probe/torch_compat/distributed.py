@@ -88,3 +88,12 @@ def is_called_from_python() -> bool:
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("forewarn_probe."):
         frame = frame.f_back
     return frame.f_globals is vars(c10d)
+
+
+def shared_layout(tensors: list[Any]) -> tuple[Any, Any] | None:
+    """Return the mesh and placements of DTensors that have the same, and whose last two dimensions are whole."""
+    if not all(type(each).__name__ == "DTensor" for each in tensors):
+        return None
+    [layout, *others] = [(each.device_mesh, each.placements) for each in tensors]
+    is_whole = all(each.is_replicate() or (each.is_shard() and each.dim < tensors[0].ndim - 2) for each in layout[1])
+    return layout if is_whole and all(each == layout for each in others) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
+import sys
 from typing import Any, ClassVar
 
 import torch
@@ -17,7 +18,7 @@ from forewarn_probe.libraries.vision import pictures
 from forewarn_probe.libraries.vision.catalogue import DATASETS, GUESSED_LENGTH, Entry
 from forewarn_probe.libraries.vision.pictures import ImageSize
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.run import doubts
+from forewarn_probe.run import doubts, places
 from forewarn_probe.torch_compat.internals import tree_leaves, tree_map_only, unobserved
 
 # Transforms that give these two the same size give it to any photograph.
@@ -57,7 +58,8 @@ class Images(Dataset[Any]):
         return self._labels[-1 - int(index) % len(self._labels)] if labels is None else int(labels[index])
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        # A library asks only to learn what kind of thing this is.
+        if name.startswith("_") or not places.is_user_file(sys._getframe(1).f_code.co_filename):
             raise AttributeError(name)
         if self._name.endswith("MNIST") and name in _OLD_NAMES:
             return getattr(self, _OLD_NAMES[name])

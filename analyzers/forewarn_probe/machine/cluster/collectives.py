@@ -111,7 +111,7 @@ def _is_a_vote(tensor: Tensor) -> bool:
 
 def _hold_to_backend(op: Operator, group: Any, tensors: list[Tensor], is_direct: bool) -> None:
     backend = dist.get_backend(group)
-    if not is_direct:  # DDP's C++ has made its buckets beside the weights.
+    if not is_direct or calls.state.in_backward:  # DDP's C++ has made its buckets beside the weights.
         placement.adopt(tensors if "nccl" in backend else ())
     elif backend == "nccl" and calls.state.kind == "call-site":
         if not all(map(marks.is_on_gpu, tensors)) and not stages.current.has_gpu_mesh:

@@ -83,6 +83,8 @@ def _default_group(real: Callable[[], Any]) -> Any:
 
 
 def _world_size(real: Callable[..., int], /, *args: Any, **kwargs: Any) -> int:
+    if stages.current.ranks is None and is_user_file(sys._getframe(2).f_code.co_filename):
+        stages.guess(ONE_RANK)
     if stages.current.ranks is None and missing.in_a_model():
         doubts.note(Doubt("ranks", ""))
     return real(*args, **kwargs)

@@ -80,8 +80,8 @@ def _change_storages() -> None:
             each.on_resize(storage)
         return storage
 
-    def nbytes(storage: Any) -> int:
-        return int(vars(storage)[_SIZE] if _SIZE in vars(storage) else real(storage))
+    def nbytes(storage: Any) -> Any:  # Under `torch.export` it may be a symbol.
+        return vars(storage)[_SIZE] if _SIZE in vars(storage) else real(storage)
 
     patches.wrap(torch.UntypedStorage, "resize_", resize)
     patches.put(torch.UntypedStorage, nbytes=nbytes, size=nbytes)

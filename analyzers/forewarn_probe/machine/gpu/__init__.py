@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from forewarn_probe.engine import moves
 from forewarn_probe.machine.gpu import (
+    audience,
     compilation,
     constructors,
     edges,
@@ -17,6 +18,6 @@ from forewarn_probe.machine.gpu import (
 
 
 def install() -> None:
-    for part in (compilation, constructors, edges, generators, kernels, parallel, precision, runtime):
+    for part in (audience, compilation, constructors, edges, generators, kernels, parallel, precision, runtime):
         part.install()
     moves.install(placement.wants_gpu)

@@ -14,7 +14,7 @@ from forewarn_probe.engine import observer
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.machine.gpu import placement
 from forewarn_probe.run import patches
-from forewarn_probe.torch_compat import internals
+from forewarn_probe.torch_compat import distributed, internals
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
 _HALVES = (torch.float16, torch.bfloat16)
@@ -25,6 +25,10 @@ _attend = F.scaled_dot_product_attention
 def _attention(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     given = {**dict(zip(_PARAMETERS, args)), **kwargs}
     operands = [given.get(name) for name in _PARAMETERS[:3]]
+    if (layout := distributed.shared_layout(operands)) and given.get("attn_mask") is None:
+        # DTensor knows how to shard CUDA's kernels, and not the CPU's.
+        local = {**given, **{name: given[name].to_local() for name in _PARAMETERS[:3]}}
+        return type(operands[0]).from_local(_attention(func, (), local), *layout)
     if not all(type(each) is Tensor and each.ndim > 1 and not each.is_nested for each in operands):
         return func(*args, **kwargs)
     if not (marks.is_on_gpu(given["query"]) and placement.is_on("cuda")) or internals.tracing_state():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from forewarn_probe.run import patches
 from forewarn_probe.run.places import is_user_file
 
 KERNEL_PACKAGES = frozenset(
@@ -61,3 +63,15 @@ def when_told(answer: Callable[[], Any], original: Callable[..., Any]) -> Callab
         return answer() if is_told(sys._getframe(1)) else original(*args, **kwargs)
 
     return ask
+
+
+def install() -> None:
+    """A library that is told of a GPU finds no package of kernels, and so takes its way through plain torch."""
+    real = importlib.util.find_spec
+
+    def find_spec(name: str, package: str | None = None) -> Any:
+        caller = sys._getframe(1)
+        is_hidden = name in KERNEL_PACKAGES and is_told(caller) and not is_user_file(caller.f_code.co_filename)
+        return None if is_hidden else real(name, package)
+
+    patches.put(importlib.util, find_spec=find_spec)
