@@ -35,7 +35,7 @@ def main() -> int:
         Path(folder, "pyproject.toml").write_text("[tool.forewarn]\ntargets = []\ntimeout = 300\n")
         (script := Path(folder, "train.py")).write_text(_SCRIPT)
         cost = processes.cost(
-            *processes.FOREWARN, "run", "--ranks", "64", script, says="on 64 ranks finished", pause=0.5
+            *processes.FOREWARN, "run", "--ranks", "64", script, says="on 64 ranks ran to its end", pause=0.5
         )
     print(
         f"{cost.megabytes:.0f} MB (the limit is {MOST_MEGABYTES}), {cost.seconds:.0f} s for the first rank and the last"

@@ -166,6 +166,12 @@ def test_a_rank_holds_its_share(project, wrap):
     assert memory.peak < 400 * MIB
 
 
+def test_what_is_sharded_from_the_cpu_is_never_whole_on_the_gpu(project):
+    memory = memory_of(project, SHARDED.format(ranks=16, wrap="[fully_shard(each) for each in (*model, model)]"))
+    assert memory.parameters == 16 * MIB
+    assert memory.peak < 160 * MIB
+
+
 def test_ddp_holds_each_gradient_twice(project):
     memory = memory_of(
         project, SHARDED.format(ranks=2, wrap="model = nn.parallel.DistributedDataParallel(model.cuda())")

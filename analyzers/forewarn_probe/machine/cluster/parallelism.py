@@ -48,7 +48,12 @@ def _device_of_shards() -> torch.device:
 
 
 def _move(tensors: list[Tensor]) -> None:
-    placement.adopt(tensors if stages.current.has_gpu_mesh else ())
+    """Each gets a copy on the GPU, so that what it held on the CPU is not counted there."""
+    for each in tensors if stages.current.has_gpu_mesh else ():
+        if type(each) in (Tensor, nn.Parameter) and not each.is_meta:
+            each.data = each.data.cuda()
+        else:
+            placement.adopt([each])
 
 
 def _parallelize(real: Callable[..., Any], /, module: Any, *args: Any, **kwargs: Any) -> Any:

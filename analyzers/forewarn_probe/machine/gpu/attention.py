@@ -28,7 +28,7 @@ def _attention(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if (layout := distributed.shared_layout(operands)) and given.get("attn_mask") is None:
         # DTensor knows how to shard CUDA's kernels, and not the CPU's.
         local = {**given, **{name: given[name].to_local() for name in _PARAMETERS[:3]}}
-        return type(operands[0]).from_local(_attention(func, (), local), *layout)
+        return type(given["query"]).from_local(_attention(func, (), local), *layout)
     if not all(type(each) is Tensor and each.ndim > 1 and not each.is_nested for each in operands):
         return func(*args, **kwargs)
     if not (marks.is_on_gpu(given["query"]) and placement.is_on("cuda")) or internals.tracing_state():
