@@ -190,3 +190,13 @@ def test_a_library_finds_no_package_of_kernels_and_the_user_does(project):
         assert not eval(compile("importlib.util.find_spec('triton')", "<library>", "eval"), {"importlib": importlib})
         nn.Linear(4, 2)(torch.rand(3, 4))
     """)
+
+
+def test_no_error_comes_of_what_the_other_ranks_would_send(project):
+    project.check("""
+        # forewarn: run --ranks 2
+        torch.distributed.init_process_group("gloo")
+        names = [None, None]
+        torch.distributed.all_gather_object(names, torch.distributed.get_rank())
+        assert len(set(names)) == 2
+    """, stops=True)  # fmt: skip

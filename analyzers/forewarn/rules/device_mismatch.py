@@ -26,7 +26,7 @@ It says nothing of:
 - a tensor that was given a device by a variable, was loaded from a file, or was made inside a library;
 - a tensor that some line moves, where the check did not run that line or could not decide a branch;
 - a tensor whose device a library has asked for, since that library may move it;
-- inputs and layers in a project that uses Lightning, Accelerate, FSDP or the like, which move them.
+- inputs and layers in a run with DeepSpeed, offloading or a `device_map`.
 
 Two tensors on different GPUs are a mismatch too, where the code names both, or leaves one on the current device.
 """
@@ -63,8 +63,8 @@ _PROBLEMS: dict[DeviceProblem, tuple[str, str]] = {
         "Leave the data on the CPU, or turn `pin_memory` off.",
     ),
     "worker": (
-        "The loader's workers are forked, and cannot use tensors on the GPU",
-        "Leave the data on the CPU and move each batch, or pass `num_workers=0`.",
+        "A forked worker cannot use tensors on the GPU",
+        "Leave the data on the CPU and move each batch, or start the workers with `spawn`.",
     ),
 }
 

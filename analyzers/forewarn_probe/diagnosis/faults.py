@@ -46,7 +46,7 @@ _EXCUSES: tuple[tuple[DoubtKind, re.Pattern[str]], ...] = (
         "hardware",
         re.compile(r"not compiled with|not linked with|No CUDA GPUs|NVIDIA driver|from the '\w+' backend|CUDA_HOME"),
     ),
-    ("hardware", re.compile(r"process group has not been initialized|RPC has not been initialized|current RPC agent")),
+    ("hardware", re.compile(r"RPC has not been initialized|current RPC agent|'torch._C' has no attribute '_cuda")),
     ("left-out", re.compile(r"device meta|meta (tensor|device)|meta and cpu|cpu and meta")),
     (
         "hardware",

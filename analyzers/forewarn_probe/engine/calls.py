@@ -162,6 +162,8 @@ def report_ran(
             channel.emit(Ran(key, state.kind, inputs, outputs, call=call, values=list(values)))
     elif _is_put_together(module) and (built := layers.model_key(module)):
         channel.emit(Ran(built, state.kind, inputs, outputs, kind=type(module).__name__, values=list(values)))
+        if isinstance(wrapped := getattr(module, "module", None), nn.Module):
+            report_ran(wrapped, inputs, outputs)
 
 
 def _sample(result: object) -> list[float]:

@@ -16,7 +16,7 @@ from forewarn_probe.engine.lineage import LAZY, InPlaceWrite, Op, Value, note_fa
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, upcalls
 from forewarn_probe.run.doubts import Unavailable
-from forewarn_probe.torch_compat import internals
+from forewarn_probe.torch_compat import graph, internals
 
 _MOST_OPS = 250_000
 _MOST_EDITS = 2000
@@ -104,6 +104,8 @@ def _remember(results: list[Tensor], op: Op) -> None:
 def _note_edit(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     tensor = args[0]
     if (isinstance(tensor, nn.Parameter) and not running) or isinstance(tensor, LAZY) or tensor.is_inference():
+        return
+    if graph.is_under_a_transform():
         return
     if (running or tensor.requires_grad or torch.is_grad_enabled()) and (op := Op(func, args, kwargs)).place:
         recorder.edits.append(InPlaceWrite(op, tensor))

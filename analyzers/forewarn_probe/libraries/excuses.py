@@ -16,12 +16,13 @@ from forewarn_probe.libraries.progress import Bar
 from forewarn_probe.libraries.trackers import Inert
 from forewarn_probe.libraries.vision.pictures import Picture
 from forewarn_probe.libraries.weights.unread import UnreadCheckpoint
+from forewarn_probe.machine.cluster.launcher import Ended
 from forewarn_probe.machine.gpu.audience import KERNEL_PACKAGES
 from forewarn_probe.machine.gpu.runtime import Event, Properties, Stream
 from forewarn_probe.protocol import DoubtKind
 from forewarn_probe.run.places import frames_of, is_user_file, last_link
 
-stand_in_classes: list[type] = [Bar, Event, Inert, Properties, Stream]
+stand_in_classes: list[type] = [Bar, Ended, Event, Inert, Properties, Stream]
 _EXPORT_TOOLS = ("torch.jit", "torch.export", "torch.onnx", "torch._inductor", "torch.utils.mobile", "onnx")
 _ABSENT = re.compile(
     r"(?i)no such file|NO_SUCHFILE|file.* (does not|doesn't) exist|(can't|cannot|unable to|failed to) open"
@@ -39,6 +40,8 @@ def explain(error: BaseException) -> tuple[DoubtKind, str] | None:
     """The kind of doubt, and its subject if the error's own words will not do."""
     frames = frames_of(error)
     text = str(error)
+    if "process group has not been initialized" in text and not stages.current.launched:
+        return "hardware", ""
     if UnreadCheckpoint.__name__ in text:
         return "checkpoint", UnreadCheckpoint.latest
     if "num_samples should be a positive" in text:

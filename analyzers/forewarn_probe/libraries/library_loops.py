@@ -54,7 +54,10 @@ def with_doubts_last(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
             result = real(*args, **kwargs)
     except Exception as error:
         # The trainer's own checks are of settings. Only the user's callbacks and metrics look at values.
-        if not calls.trail(error) and (places.raised_in(error) or not isinstance(error, KeyError)):
+        lacks_a_metric = (
+            isinstance(error, KeyError) or ".callbacks." in places.frames_of(error)[-1].f_globals["__name__"]
+        )
+        if not calls.trail(error) and (places.raised_in(error) or not lacks_a_metric):
             evidence.attach(error, (each for each in held if places.raised_in(error) or each.kind == "cut"))
         raise
     doubts.inherit(held)

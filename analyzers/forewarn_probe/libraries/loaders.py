@@ -6,6 +6,7 @@ import copy
 import itertools
 import multiprocessing
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -109,16 +110,21 @@ class Batches:
             return self._next(by_the_user=is_user_file(_asker(sys._getframe(1)).f_code.co_filename))
 
     def _next(self, by_the_user: bool) -> Any:
-        if not state.in_a_loop and by_the_user:
+        is_beside = threading.current_thread() is not threading.main_thread()  # There no loop is cut.
+        if not (is_beside or state.in_a_loop) and by_the_user:
             state.drawn_from.add(self)
-        elif not state.in_a_loop and self._taken == library_loops.TURNS - 1 and self.remaining() not in (0, 1):
+        elif (
+            (is_beside or not state.in_a_loop)
+            and self._taken == library_loops.TURNS - 1
+            and self.remaining() not in (0, 1)
+        ):
             library_loops.note_cut()
             self.skip(sys.maxsize)
             self._keys = iter(()) if self._is_stream else self._keys
         if self._ahead is _END:
             raise StopIteration
         state.given += 1
-        is_replay = state.replays and self._latest is not _END
+        is_replay = state.replays and not is_beside and self._latest is not _END
         if is_replay and self._is_stream and self.remaining() not in (0, 1):
             self._taken += 1
             return _copied(self._latest)

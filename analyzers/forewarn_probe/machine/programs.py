@@ -5,45 +5,52 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import sys
+import traceback
+from collections.abc import Callable
 from typing import Any
 
 from forewarn_probe.engine import stages
-from forewarn_probe.engine.missing import Missing
 from forewarn_probe.guard import overlay
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.run import patches
-from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run import doubts, patches
+from forewarn_probe.run.places import is_user_file
 
 # Such a command may be the job itself, which nothing would then have checked.
 _STARTS_A_JOB = re.compile(r"\.(py|sh)\b|\b(python[\d.]*|torchrun|accelerate|deepspeed|srun|sbatch)(?!\S)(?! -m pip)")
+_GO_BETWEENS = ("forewarn_probe", "os", "subprocess")
+_PIPES = slice(10, 16)
 
 
 def install() -> None:
-    patches.for_the_user(os, "system", _status)
-    for name, stand_in in {"call": _status, "check_call": _status, "run": _run}.items():
-        patches.for_the_user(subprocess, name, stand_in)
-    for name in ("check_output", "getoutput"):
-        patches.for_the_user(subprocess, name, _output)
+    patches.for_the_user(os, "system", _system)
+    patches.wrap(subprocess.Popen, "_execute_child", _start)
 
 
-def _output(*given: Any, **options: Any) -> Missing:
-    command = given[0] if given else options.get("args", options.get("cmd", options.get("command")))
+def _system(command: Any) -> int:
+    _skip(command)
+    return 0
+
+
+def _start(real: Callable[..., None], process: Any, /, *args: Any) -> None:
+    """All of `subprocess` comes here, and so does `os.popen`. The pipes close with nothing in them."""
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next(each for each in callers if str(each.f_globals.get("__name__")).partition(".")[0] not in _GO_BETWEENS)
+    if not is_user_file(caller.f_code.co_filename):
+        return real(process, *args)
+    _skip(process.args)
+    process._close_pipe_fds(*args[_PIPES])
+    process.pid, process.returncode = -1, 0
+    return None
+
+
+def _skip(command: Any) -> None:
     words = " ".join(map(str, command)).split() if isinstance(command, (list, tuple)) else str(command).split()
     doubt = Doubt("refused", "start a process")
     if not words or _STARTS_A_JOB.search(" ".join(words)) or overlay.current is None:
-        raise Unavailable(doubt)
+        raise doubts.Unavailable(doubt)
     stages.guess(f"that `{os.path.basename(words[0])}` succeeds, since a check runs no other program")
     stages.current.has_skipped_a_program = True
     for word in words[1:]:
         overlay.current.log.short[os.path.abspath(word.rpartition("=")[2].strip("'\">"))] = doubt
-    return Missing(doubt)
-
-
-def _status(*given: Any, **options: Any) -> int:
-    _output(*given, **options)
-    return 0
-
-
-def _run(*given: Any, **options: Any) -> subprocess.CompletedProcess[Any]:
-    output = _output(*given, **options)
-    return subprocess.CompletedProcess(given[0] if given else options["args"], 0, output, output)
+    doubts.note(doubt)

@@ -7,31 +7,36 @@ that runs on the main thread, where its loops are cut like any others. The rest 
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import multiprocessing.connection
 import multiprocessing.context
+import multiprocessing.dummy
 import multiprocessing.pool
 import multiprocessing.process
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from multiprocessing.reduction import ForkingPickler
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from forewarn_probe.engine import calls, stages
-from forewarn_probe.engine.hollow import Hollow, mode
+from forewarn_probe.engine import calls, moves, refusals, stages
+from forewarn_probe.engine.hollow import Hollow, marks, mode
 from forewarn_probe.engine.lineage import note_failure
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.machine.gpu import edges
+from forewarn_probe.machine.gpu import edges, placement
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches, places
 
 # These start threads only because their caller asks them to.
 _GO_BETWEENS = ("threading", "concurrent.", "multiprocessing.", "forewarn_probe.")
+_WAITING = ("_recv", "_send", "_worker", "wait", "wait_for")
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.0001
 _start, _join, _is_alive = threading.Thread.start, threading.Thread.join, threading.Thread.is_alive
@@ -76,9 +81,9 @@ def install() -> None:
     # A process closes its own copy of a pipe's other end, and here there is only one.
     patches.wrap(multiprocessing.connection.Connection, "close", lambda real, end: _state.has_processes or real(end))
     patches.put(multiprocessing.process.BaseProcess, start=_start_process)
-    patches.put(multiprocessing.context.BaseContext, Pool=_pool)
-    patches.put(multiprocessing, Pool=_pool.__get__(multiprocessing.context._default_context))
-    patches.put(sys.modules["torch.multiprocessing"], Pool=multiprocessing.Pool)
+    patches.put(multiprocessing.context.BaseContext, Pool=_pool, Manager=_Manager)
+    patches.put(multiprocessing, Pool=_pool.__get__(multiprocessing.context._default_context), Manager=_Manager)
+    patches.put(sys.modules["torch.multiprocessing"], Pool=multiprocessing.Pool, Manager=_Manager)
     patches.put(concurrent.futures, ProcessPoolExecutor=_Executor)
     for kind in (Tensor, nn.Parameter):
         ForkingPickler.register(kind, _share)
@@ -146,7 +151,7 @@ def _wait_for(thread: threading.Thread, timeout: float | None = None, is_the_end
     while _is_alive(thread) and "forewarn_is_ended" not in vars(thread):
         _join(thread, _POLL_SECONDS if timeout is None else timeout)
         frame = sys._current_frames().get(thread.ident or 0)
-        place = frame and (id(frame), frame.f_lasti, frame.f_code.co_name in ("wait", "_recv", "_send", "wait_for"))
+        place = frame and (id(frame), frame.f_lasti, frame.f_code.co_name in _WAITING)
         # It may wait for the turns of a loop that were skipped.
         if place and place == before and place[2] and (stages.current.is_cut or is_the_end):
             return doubts.note(Doubt("cut", ""))
@@ -194,9 +199,30 @@ def _start_process(process: Any) -> None:
     if next(places.user_frames(), None) is None or not _is_the_users(process):
         raise doubts.Unavailable(Doubt("refused", "start a process"))
     _state.has_processes = True
-    thread = threading.Thread(target=process.run, name=process.name, daemon=process.daemon)
+    method = process._start_method or multiprocessing.get_start_method(allow_none=True) or _default_method()
+    run = functools.partial(_without_cuda, process.run) if method == "fork" and moves.lines else process.run
+    thread = threading.Thread(target=run, name=process.name, daemon=process.daemon)
     process._popen = _Process(thread)
     thread.start()
+
+
+def _default_method() -> str:
+    return multiprocessing.get_all_start_methods()[0]
+
+
+class _Forked(TorchFunctionMode):
+    """A fork of a process that has used CUDA cannot."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and marks.is_on_gpu(result) and placement.is_on("cuda"):
+            refusals.refuse("worker")
+        return result
+
+
+def _without_cuda(run: Callable[[], object]) -> None:
+    with _Forked():
+        run()
 
 
 def _is_the_users(process: Any) -> bool:
@@ -204,13 +230,46 @@ def _is_the_users(process: Any) -> bool:
     return places.is_user_file(sys._getframe(2).f_code.co_filename)
 
 
+def check_sendable(function: object) -> None:
+    """Raise as pickle does for a lambda or a local function, which no other process can import."""
+    if isinstance(function, FunctionType) and "<" in function.__qualname__:
+        ForkingPickler.dumps(function)
+
+
+def _sending(method: Callable[..., Any]) -> Callable[..., Any]:
+    def send(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        check_sendable(args[0] if args else kwargs.get("func"))
+        return method(pool, *args, **kwargs)
+
+    return send
+
+
+class _Pool(multiprocessing.pool.ThreadPool):
+    apply_async, imap, imap_unordered, map, map_async, starmap = (
+        _sending(getattr(multiprocessing.pool.ThreadPool, name))
+        for name in ("apply_async", "imap", "imap_unordered", "map", "map_async", "starmap")
+    )
+
+
+class _Manager(nullcontext):  # type: ignore[type-arg]
+    """Threads share their objects as they are."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(multiprocessing.dummy, name)
+
+
 def _pool(_context: Any, processes: Any = None, initializer: Any = None, initargs: Any = (), *_: Any, **__: Any) -> Any:
-    pool = multiprocessing.pool.ThreadPool(processes, initializer, initargs)
+    pool = _Pool(processes, initializer, initargs)
     start_pending()
     return pool
 
 
 class _Executor(concurrent.futures.ThreadPoolExecutor):
+    submit = _sending(concurrent.futures.ThreadPoolExecutor.submit)
+
     def __init__(
         self, max_workers: Any = None, mp_context: Any = None, initializer: Any = None, initargs: Any = (), **_: Any
     ) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,13 @@ DEFAULT_GROUP = "_get_default_group"
 NEW_GROUP = "_new_process_group_helper"
 VERIFY_SHAPES = "_verify_param_shape_across_processes"
 IGNORED_BY_DDP = "_ddp_params_and_buffers_to_ignore"
+_GO_BETWEENS = (
+    "forewarn_probe.",
+    "torch.distributed.c10d_logger",
+    "torch.distributed.distributed_c10d",
+    "torch.overrides",
+    "torch.utils.",
+)
 _PROPAGATE = "_propagate_tensor_meta_non_cached"
 # Where `fully_shard` lives, since and before torch 2.6.
 _FSDP2 = ("torch.distributed.fsdp._fully_shard._fsdp_init", "torch.distributed._composable.fsdp._fsdp_init")
@@ -90,6 +98,12 @@ def is_called_from_python() -> bool:
     return frame.f_globals is vars(c10d)
 
 
+def is_torchs_own_collective() -> bool:
+    """Return whether another part of torch has called it, which would have chosen the backend's device."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next(each for each in modules if not each.startswith(_GO_BETWEENS)).startswith("torch.distributed.")
+
+
 def shared_layout(tensors: list[Any]) -> tuple[Any, Any] | None:
     """Return the mesh and placements of DTensors that have the same, and whose last two dimensions are whole."""
     if not all(type(each).__name__ == "DTensor" for each in tensors):
@@ -97,3 +111,12 @@ def shared_layout(tensors: list[Any]) -> tuple[Any, Any] | None:
     [layout, *others] = [(each.device_mesh, each.placements) for each in tensors]
     is_whole = all(each.is_replicate() or (each.is_shard() and each.dim < tensors[0].ndim - 2) for each in layout[1])
     return layout if is_whole and all(each == layout for each in others) else None
+
+
+def partitions_of(optimizer: Any) -> Any:
+    """Return each rank's groups of parameters, of a `ZeroRedundancyOptimizer`."""
+    return optimizer._partition_parameters()
+
+
+def keep_consolidated(optimizer: Any, states: list[dict[str, Any]]) -> None:
+    optimizer._all_state_dicts = states

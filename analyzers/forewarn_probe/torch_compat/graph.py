@@ -98,3 +98,8 @@ def saved_bytes(nodes: Iterable[Any]) -> int:
                 if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
                     held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
     return sum(held.values())
+
+
+def is_under_a_transform() -> bool:
+    """Return whether `vmap`, `grad` or their kin are at work, whose tensors have no version of their own."""
+    return bool(torch._C._are_functorch_transforms_active())

@@ -2,10 +2,10 @@
 
 import torch.distributed as dist
 
-from forewarn_probe.machine.cluster import collectives, groups, launcher, parallelism
+from forewarn_probe.machine.cluster import checkpoints, collectives, groups, launcher, parallelism
 
 
 def install() -> None:
     launcher.install()
-    for part in (collectives, groups, parallelism) if dist.is_available() else ():
+    for part in (collectives, groups, parallelism, checkpoints) if dist.is_available() else ():
         part.install()

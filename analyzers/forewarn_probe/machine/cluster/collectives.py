@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import itertools
@@ -19,9 +20,11 @@ from forewarn_probe.engine.hollow.operators import Operator
 from forewarn_probe.engine.hollow.trees import leaves
 from forewarn_probe.engine.lineage import value_of
 from forewarn_probe.engine.missing import Missing
+from forewarn_probe.flow import trace
+from forewarn_probe.flow.index import index_of
 from forewarn_probe.machine.gpu import placement
 from forewarn_probe.protocol import MOST_COLLECTIVES, Collective, Doubt
-from forewarn_probe.run import doubts, patches, places
+from forewarn_probe.run import doubts, patches, places, syntax
 from forewarn_probe.torch_compat import distributed, internals
 from forewarn_probe.torch_compat.distributed import c10d
 
@@ -86,20 +89,27 @@ def _collective(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         _check_uneven(op, outputs, group)
     shown = outputs if family == "all_gather" else inputs
     record(family, group, _payload(shown) if family in _OF_ONE_SIZE and is_direct else "")
+    if stages.current.ranks and given.get("root_rank", 0) >= group.size():
+        raise ValueError(f"there is no rank {given['root_rank']} in a group of {group.size()}")
     is_source = family in ("broadcast", "scatter") and given["root_rank"] == group.rank()
     if inputs is not outputs and inputs:
         _fill(outputs, inputs)
-    if family in ("all_reduce", "broadcast") and all(map(_is_a_vote, outputs)):
-        if family == "all_reduce" and distributed.is_a_sum(given["reduce_op"]):
-            with torch.no_grad(), internals.unobserved():
-                outputs[0].mul_(group.size() if outputs[0].dtype != torch.bool else True)
-    elif is_direct and group.size() > 1 and family not in ("barrier", "send") and not is_source:
+    is_a_vote = family in ("all_reduce", "broadcast") and all(map(_is_a_vote, outputs))
+    if family == "all_reduce" and is_direct and distributed.is_a_sum(given["reduce_op"]):
+        _add_up(outputs, group.size())
+    if is_direct and group.size() > 1 and family not in ("barrier", "send") and not (is_source or is_a_vote):
         stages.current.has_received = True
         # Bytes are a generator's state, for which this rank's own will do.
         for tensor in (each for each in outputs if each.dtype != torch.uint8):
             marks.add(tensor, marks.TAINTED)
     work = distributed.finished_work(outputs)
     return (args[0], work) if len(op.returned) > 1 else work if op.returned else None
+
+
+def _add_up(tensors: list[Tensor], ranks: int) -> None:
+    with torch.no_grad(), internals.unobserved():
+        for each in (each for each in tensors if each.dtype != torch.bool and not marks.is_hollow(each)):
+            each.data.mul_(ranks)
 
 
 def _is_a_vote(tensor: Tensor) -> bool:
@@ -113,7 +123,7 @@ def _hold_to_backend(op: Operator, group: Any, tensors: list[Tensor], is_direct:
     backend = dist.get_backend(group)
     if not is_direct or calls.state.in_backward:  # DDP's C++ has made its buckets beside the weights.
         placement.adopt(tensors if "nccl" in backend else ())
-    elif backend == "nccl" and calls.state.kind == "call-site":
+    elif backend == "nccl" and calls.state.kind == "call-site" and not distributed.is_torchs_own_collective():
         if not all(map(marks.is_on_gpu, tensors)) and not stages.current.has_gpu_mesh:
             refusals.refuse("nccl")
         is_dense = (each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last) for each in tensors)
@@ -161,7 +171,7 @@ def _of_objects(op: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any)
         return
     if size > 1:
         stages.current.has_received = True
-        doubts.note(Doubt("values", op))
+        _doubt_arguments(Doubt("values", op))
     unknown = Missing(Doubt("other-rank", op))
     if op == "broadcast_object_list":
         given["object_list"][:] = [unknown if each is None else each for each in given["object_list"]]
@@ -169,3 +179,12 @@ def _of_objects(op: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any)
         given["scatter_object_output_list"][0] = (given.get("scatter_object_input_list") or [unknown])[0]
     elif received := given.get("object_list") or given.get("object_gather_list"):
         received[:] = [given["obj"]] * len(received)
+
+
+def _doubt_arguments(doubt: Doubt) -> None:
+    """The call fills a list that it is given."""
+    doubts.note(doubt)
+    for span in [places.Place.of(frame).span() for frame in itertools.islice(places.user_frames(), 1)]:
+        call = syntax.node_at(span)
+        given = syntax.arguments_of(call) if isinstance(call, ast.Call) else ()
+        trace.current.doubt_keys(doubt, (key for each in given for key in index_of(span.path).read_by(each)))

@@ -10,6 +10,7 @@ from typing import Any
 import torch.multiprocessing
 
 from forewarn_probe.engine import stages
+from forewarn_probe.machine import workers
 from forewarn_probe.protocol import ONE_RANK, Doubt
 from forewarn_probe.run import doubts, patches
 from forewarn_probe.run.places import is_user_file
@@ -73,8 +74,10 @@ def _user_is_asking() -> bool:
     return is_user_file(frame.f_code.co_filename)
 
 
-class _Ended:
+class Ended:
     """What `spawn(join=False)` gives."""
+
+    processes = ()
 
     def join(self, *_: Any, **__: Any) -> bool:
         return True
@@ -83,7 +86,17 @@ class _Ended:
         return []
 
 
-def _spawn(fn: Callable[..., Any], args: Any = (), nprocs: Any = 1, join: bool = True, *_: Any, **__: Any) -> Any:
+def _spawn(
+    fn: Callable[..., Any],
+    args: Any = (),
+    nprocs: Any = 1,
+    join: bool = True,
+    daemon: bool = False,
+    start_method: str = "spawn",
+    **_: Any,
+) -> Any:
+    if start_method != "fork":
+        workers.check_sendable(fn)
     # One process may be only what `device_count()` has said here.
     if type(nprocs) is int and nprocs > 1:
         fn(start(nprocs), *args)
@@ -91,7 +104,7 @@ def _spawn(fn: Callable[..., Any], args: Any = (), nprocs: Any = 1, join: bool =
         stages.current.ranks = None
         stages.guess(ONE_RANK)
         fn(0, *args)
-    return None if join else _Ended()
+    return None if join else Ended()
 
 
 def install() -> None:

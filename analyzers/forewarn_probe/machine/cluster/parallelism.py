@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,6 @@ def install() -> None:
     patches.wrap(Join, "__enter__", _join)
     when_imported("torch.distributed.fsdp", _change_fsdp)
     when_imported("torch.distributed.tensor.parallel", lambda it: patches.wrap(it, "parallelize_module", _parallelize))
-    when_imported("torch.distributed.checkpoint", lambda it: patches.put(it, save=_save, load=patches.nothing))
 
 
 def _compare_models(group: Any, weights: list[Tensor], *_: Any, **__: Any) -> None:
@@ -90,14 +88,3 @@ def _change_storages() -> None:
 
     patches.wrap(torch.UntypedStorage, "resize_", resize)
     patches.put(torch.UntypedStorage, nbytes=nbytes, size=nbytes)
-
-
-def _save(state_dict: Any, *, checkpoint_id: Any = None, storage_writer: Any = None, **options: Any) -> None:
-    """The real one plans with the shards of all ranks."""
-    for each in state_dict.values():
-        getattr(each, "state_dict", patches.nothing)()
-    if not options.get("no_dist") and torch.distributed.is_initialized():
-        collectives.record("checkpoint.save", options.get("process_group"))
-    if folder := checkpoint_id or getattr(storage_writer, "path", None):
-        os.makedirs(folder, exist_ok=True)
-    stages.reach("save")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from forewarn_probe.engine import moves
 from forewarn_probe.machine.gpu import (
+    attention,
     audience,
     compilation,
     constructors,
@@ -18,6 +19,17 @@ from forewarn_probe.machine.gpu import (
 
 
 def install() -> None:
-    for part in (audience, compilation, constructors, edges, generators, kernels, parallel, precision, runtime):
+    for part in (
+        attention,
+        audience,
+        compilation,
+        constructors,
+        edges,
+        generators,
+        kernels,
+        parallel,
+        precision,
+        runtime,
+    ):
         part.install()
     moves.install(placement.wants_gpu)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from forewarn_probe.engine import observer
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.machine.gpu import placement
+from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import patches
+from forewarn_probe.run.doubts import Unavailable
+from forewarn_probe.run.imports import when_imported
 from forewarn_probe.torch_compat import distributed, internals
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa")
@@ -91,6 +95,28 @@ def _multi_head_attention(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         [(F, "scaled_dot_product_attention", lambda *given, **more: _attention(_attend, given, more))]
     ):
         return func(*args, **kwargs)
+
+
+def _flex(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The CPU's has no backward pass. CUDA's keeps what fused attention keeps."""
+    given = inspect.signature(real).bind(*args, **kwargs).arguments
+    query, key, value = (given[name] for name in _PARAMETERS[:3])
+    if not marks.is_on_gpu(query) or torch.compiler.is_compiling():
+        return real(*args, **kwargs)
+    if given.get("return_lse") or given.get("return_aux"):
+        raise Unavailable(Doubt("kernel", "FlexAttention's further results"))
+    lengths = getattr(given.get("block_mask"), "seq_lengths", None)
+    if lengths and (query.size(-2) > lengths[0] or key.size(-2) > lengths[1]):
+        raise ValueError(f"block_mask was created for {lengths}, but q_len={query.size(-2)} and kv_len={key.size(-2)}")
+    result = _attend(query, key, value, enable_gqa=given.get("enable_gqa", False))
+    if modify := given.get("score_mod"):  # So that the weights that it reads get their gradients.
+        result = result + 0 * modify(query.new_zeros(()), *query.new_zeros(4, dtype=torch.int32)).to(result.dtype)
+    marks.add(result, marks.TAINTED)
+    return result
+
+
+def install() -> None:
+    when_imported("torch.nn.attention.flex_attention", lambda module: patches.wrap(module, "flex_attention", _flex))
 
 
 HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {

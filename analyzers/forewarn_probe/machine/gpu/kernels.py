@@ -89,6 +89,13 @@ def _widening(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return result.to(dtype) if kwargs.get("out") is None else kwargs["out"].copy_(result)
 
 
+def _histogram(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Only CUDA's takes integers."""
+    if not (args and _is_cudas(args[0])) or args[0].is_floating_point():
+        return func(*args, **kwargs)
+    return func(args[0].float(), *args[1:], **kwargs).to(args[0].dtype)
+
+
 def install() -> None:
     mode.kernels.update(dict.fromkeys(_PRODUCTS, _product))
     register_optimizer_step_pre_hook(_before_step)
@@ -98,5 +105,6 @@ def install() -> None:
 HANDLERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Any]] = {
     **dict.fromkeys([torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu], _recurrent),
     **dict.fromkeys([torch.mm, torch.addmm, torch.bmm, torch.baddbmm], _widening),
+    **dict.fromkeys([torch.histc, Tensor.histc], _histogram),
     internals.unscale_gradients: _unscale,
 }

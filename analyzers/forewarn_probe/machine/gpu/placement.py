@@ -20,6 +20,7 @@ _GPUS = ("cuda", "mps", "xpu", "xla")
 _GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
 _CPU = torch.device("cpu")
 # What torch's own code is told. It equals the CPU, but `device=x.device` hands this very object back.
+_PINNED = "forewarn_is_pinned"
 DISGUISED = torch.device("cpu")
 _latest = torch.device("cuda", 0)
 context.own_variables(globals(), "_latest")
@@ -141,7 +142,14 @@ def _to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _pin(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return refusals.refuse("pinned") if marks.is_on_gpu(args[0]) else args[0]
+    return pinned(args[0])
+
+
+def pinned(tensor: Tensor) -> Tensor:
+    if marks.is_on_gpu(tensor):
+        refusals.refuse("pinned")
+    vars(tensor)[_PINNED] = True
+    return tensor
 
 
 def _type(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -226,4 +234,5 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.cpu: _to_cpu,
     Tensor.type: _type,
     Tensor.pin_memory: _pin,
+    Tensor.is_pinned: lambda func, args, kwargs: _PINNED in vars(args[0]),
 }

@@ -53,9 +53,17 @@ _PROPERTIES = Properties(
 _COMMANDS = """
     empty_cache init ipc_collect manual_seed manual_seed_all seed seed_all
     set_per_process_memory_fraction set_rng_state set_rng_state_all set_stream set_sync_debug_mode synchronize
-    reset_accumulated_memory_stats
+    reset_accumulated_memory_stats _dump_snapshot _record_memory_history
 """.split()  # noqa: SIM905
-_ZEROS = ("initial_seed", "memory_usage", "utilization")
+_ZEROS = (
+    "can_device_access_peer",
+    "clock_rate",
+    "initial_seed",
+    "memory_usage",
+    "power_draw",
+    "temperature",
+    "utilization",
+)
 _IN_USE = "memory_allocated memory_cached memory_reserved current_allocated_memory driver_allocated_memory".split()  # noqa: SIM905
 _RESETS = ("reset_max_memory_allocated", "reset_max_memory_cached", "reset_peak_memory_stats")
 _CUDA_VERSION = "12.8"
@@ -157,6 +165,7 @@ def install() -> None:
         **dict.fromkeys(_RESETS, lambda *_, **__: _counters(reset=True) and None),
         **{kind.__name__: kind for kind in (CUDAGraph, Event, Stream)},
         "get_device_capability": _always((_PROPERTIES.major, _PROPERTIES.minor)),
+        "default_generators": defaultdict(torch.Generator),
         "get_device_name": _always(_PROPERTIES.name),
         "get_device_properties": _properties,
         "get_rng_state": lambda device=None: torch.get_rng_state(),

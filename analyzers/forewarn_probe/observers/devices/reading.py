@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from forewarn_probe.engine import moves
+from forewarn_probe.engine import moves, stages
 from forewarn_probe.run import context, places, syntax
 from forewarn_probe.run.places import Place
 
@@ -14,15 +14,11 @@ _Scope = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CATCHING = re.compile(r"\b(Exception|BaseException|RuntimeError|TypeError)\b")
 _DTYPE = re.compile(r"dtype|torch\.(b?float|u?int|long|bool|half|double)")
 _LEGACY = re.compile(r"torch\.(Float|Double|Half|Long|Int|Short|Byte|Bool|)Tensor")
-_MOVERS = re.compile(
-    r"^\s*(from|import) (accelerate|(pytorch_)?lightning|deepspeed|ignite|fastai|catalyst|skorch|ray|composer)\b"
-    r"|FullyShardedDataParallel|fully_shard|device_map|DeviceMesh|device_mesh",
-    re.MULTILINE,
-)
 
 
 def has_a_library_that_moves() -> bool:
-    return any(_MOVERS.search(places.sources.get(path, "")) for path in places.user_files)
+    """One that the run has left out, or whose placement it does not follow."""
+    return not {"devices", "offloading", "plugin"}.isdisjoint(stages.current.unknown)
 
 
 def around(place: Place) -> list[ast.stmt]:
