@@ -39,7 +39,7 @@ def assert_verdict(file, expected):
         assert [run["status"] for run in file["runs"]] == ["finished"]
 
 
-@pytest.mark.parametrize("name", [*sampled(PROGRAMS, every=3), *sampled(MACHINE, every=2)])
+@pytest.mark.parametrize("name", [*sampled(PROGRAMS, every=3), *MACHINE])
 def test_a_warm_probe_gives_the_verdict(project, expected):
     assert_verdict(asdict(project.outcome("train.py").files[0]), expected)
 

@@ -128,8 +128,10 @@ async def test_the_warm_parent_is_killed(desk):
         "print('x' * 10**7); os.write(1, b'x' * 10**7); os.write(2, b'x' * 10**7)",
         "assert sys.stdin.read() == '' and os.read(0, 1) == b''",
         "[threading.Thread(target=time.sleep, args=[999]).start() for _ in range(8)]",
+        "multiprocessing.get_context('spawn').Process(target=time.sleep, args=[999]).start()",
+        "subprocess.Popen(['sleep', '999'])",
     ],
-    ids=["prints", "reads", "threads"],
+    ids=["prints", "reads", "threads", "a worker", "a program"],
 )
 async def test_noisy_code_is_checked_as_any_other(desk, trouble):
     desk.save(trouble)
@@ -140,13 +142,12 @@ async def test_noisy_code_is_checked_as_any_other(desk, trouble):
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [
-        ("subprocess.Popen(['sleep', '999'])", "a check never does"),
+        ("subprocess.Popen(['python', 'other.py'])", "a check never does"),
         ("os.fork()", "a check never does"),
-        ("multiprocessing.get_context('spawn').Process(target=time.sleep, args=[999]).start()", "a check never does"),
         ("work()", "RecursionError"),
         ("sys.setrecursionlimit(10**9); list(map(lambda _: work(), [0]))", "crashed the interpreter"),
     ],
-    ids=["subprocess", "fork", "multiprocessing", "recursion", "native recursion"],
+    ids=["subprocess", "fork", "recursion", "native recursion"],
 )
 async def test_wild_code_costs_one_line(desk, trouble, words):
     desk.save(trouble)

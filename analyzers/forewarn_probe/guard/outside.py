@@ -29,12 +29,13 @@ def bind(_socket: Any, address: Any) -> None:
         connect()
 
 
-def start_process(*_: Any) -> None:
+def start_process(program: Any = sys.executable, *_: Any) -> None:
     frames = [frame for frame, _line in traceback.walk_stack(sys._getframe())]
     if any(each.f_globals.get("__name__") in _SYSTEM_LOOKUPS for each in frames):
         return
     paths = (each.f_code.co_filename for each in frames if "forewarn_probe" not in str(each.f_globals.get("__name__")))
-    if "-packages" in next((each for each in paths if "-packages" in each or is_user_file(each)), ""):
+    asker = next((each for each in paths if "-packages" in each or is_user_file(each)), "")
+    if "-packages" in asker and program != sys.executable:
         # A library that asks `nvidia-smi` or `fc-list` does well without, which casts no doubt on any model.
         raise Refused(Doubt("refused", "start a process"))
     refuse("start a process")

@@ -1,4 +1,4 @@
-"""The user's threads and processes. Each is a thread inside the engine, and its error is reported.
+"""The user's threads. Each runs on the engine, and its error is reported.
 
 A daemon begins at once, and another worker when the program first waits or calls a model. One that is joined before
 that runs on the main thread, where its loops are cut like any others. The rest run beside it, outside the recorder.
@@ -6,31 +6,21 @@ that runs on the main thread, where its loops are cut like any others. The rest 
 
 from __future__ import annotations
 
-import concurrent.futures
-import functools
-import multiprocessing.connection
-import multiprocessing.context
-import multiprocessing.dummy
-import multiprocessing.pool
-import multiprocessing.process
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.reduction import ForkingPickler
-from types import FunctionType
 from typing import Any
 
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
-from forewarn_probe.engine import calls, moves, refusals, stages
-from forewarn_probe.engine.hollow import Hollow, marks, mode
+from forewarn_probe.engine import calls, stages
+from forewarn_probe.engine.hollow import Hollow, mode
 from forewarn_probe.engine.lineage import note_failure
 from forewarn_probe.engine.observer import Observer, RunModule
-from forewarn_probe.machine.gpu import edges, placement
+from forewarn_probe.machine.gpu import edges
 from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches, places
 
@@ -47,8 +37,6 @@ class _Workers:
     pending: dict[threading.Thread, None] = field(default_factory=dict)
     started: list[threading.Thread] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
-    shared: list[Tensor] = field(default_factory=list)
-    has_processes: bool = False
     is_joining: bool = False
 
 
@@ -75,18 +63,7 @@ class Starter(Observer):
 
 def install() -> None:
     patches.put(threading.Thread, start=_defer, join=_wait_for, is_alive=_ask_if_alive)
-    patches.wrap(threading.Condition, "wait", _blocking)
-    for name in ("recv", "recv_bytes", "poll"):
-        patches.wrap(multiprocessing.connection.Connection, name, _blocking)
-    # A process closes its own copy of a pipe's other end, and here there is only one.
-    patches.wrap(multiprocessing.connection.Connection, "close", lambda real, end: _state.has_processes or real(end))
-    patches.put(multiprocessing.process.BaseProcess, start=_start_process)
-    patches.put(multiprocessing.context.BaseContext, Pool=_pool, Manager=_Manager)
-    patches.put(multiprocessing, Pool=_pool.__get__(multiprocessing.context._default_context), Manager=_Manager)
-    patches.put(sys.modules["torch.multiprocessing"], Pool=multiprocessing.Pool, Manager=_Manager)
-    patches.put(concurrent.futures, ProcessPoolExecutor=_Executor)
-    for kind in (Tensor, nn.Parameter):
-        ForkingPickler.register(kind, _share)
+    patches.wrap(threading.Condition, "wait", blocking)
 
 
 def start_pending() -> bool:
@@ -106,10 +83,14 @@ def finish() -> list[BaseException]:
     return errors
 
 
-def _defer(thread: threading.Thread) -> None:
+def is_asked_by_the_user() -> bool:
     callers = (each for each, _ in traceback.walk_stack(sys._getframe(1)))
     caller = next((each for each in callers if not str(each.f_globals.get("__name__")).startswith(_GO_BETWEENS)), None)
-    if caller is None or not places.is_user_file(caller.f_code.co_filename) or thread in _state.started:
+    return caller is not None and places.is_user_file(caller.f_code.co_filename)
+
+
+def _defer(thread: threading.Thread) -> None:
+    if thread in _state.started or not is_asked_by_the_user():
         return _start(thread)
     run = vars(thread)["forewarn_run"] = thread.run
     vars(thread)["run"] = lambda: _in_the_engine(run)
@@ -167,119 +148,17 @@ def _ask_if_alive(thread: threading.Thread) -> bool:
     return _is_alive(thread)
 
 
-def _blocking(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def blocking(real: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _state.pending and sys._getframe(3).f_code.co_name != "start":  # `Thread.start` waits for its thread.
         start_pending()
     return real(*args, **kwargs)
 
 
-class _Process:
-    """What `multiprocessing` keeps of a started process. A thread cannot be ended, only forgotten."""
-
-    pid = sentinel = -1
-
-    def __init__(self, thread: threading.Thread) -> None:
-        self._thread = thread
-
-    def poll(self, *_: object) -> int | None:
-        return None if self._thread.is_alive() and "forewarn_is_ended" not in vars(self._thread) else 0
-
-    def wait(self, timeout: float | None = None) -> int | None:
-        self._thread.join(timeout)
-        return self.poll()
-
-    def terminate(self) -> None:
-        _state.pending.pop(self._thread, None)
-        vars(self._thread).update(forewarn_is_ended=True, forewarn_has_run=True)
-
-    kill = close = terminate
+def abandon(thread: threading.Thread) -> None:
+    """A thread cannot be ended, only forgotten."""
+    _state.pending.pop(thread, None)
+    vars(thread).update(forewarn_is_ended=True, forewarn_has_run=True)
 
 
-def _start_process(process: Any) -> None:
-    if next(places.user_frames(), None) is None or not _is_the_users(process):
-        raise doubts.Unavailable(Doubt("refused", "start a process"))
-    _state.has_processes = True
-    method = process._start_method or multiprocessing.get_start_method(allow_none=True) or _default_method()
-    run = functools.partial(_without_cuda, process.run) if method == "fork" and moves.lines else process.run
-    thread = threading.Thread(target=run, name=process.name, daemon=process.daemon)
-    process._popen = _Process(thread)
-    thread.start()
-
-
-def _default_method() -> str:
-    return multiprocessing.get_all_start_methods()[0]
-
-
-class _Forked(TorchFunctionMode):
-    """A fork of a process that has used CUDA cannot."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
-        result = func(*args, **kwargs or {})
-        if isinstance(result, Tensor) and marks.is_on_gpu(result) and placement.is_on("cuda"):
-            refusals.refuse("worker")
-        return result
-
-
-def _without_cuda(run: Callable[[], object]) -> None:
-    with _Forked():
-        run()
-
-
-def _is_the_users(process: Any) -> bool:
-    """A library's process may count on having memory of its own, or be a server."""
-    return places.is_user_file(sys._getframe(2).f_code.co_filename)
-
-
-def check_sendable(function: object) -> None:
-    """Raise as pickle does for a lambda or a local function, which no other process can import."""
-    if isinstance(function, FunctionType) and "<" in function.__qualname__:
-        ForkingPickler.dumps(function)
-
-
-def _sending(method: Callable[..., Any]) -> Callable[..., Any]:
-    def send(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check_sendable(args[0] if args else kwargs.get("func"))
-        return method(pool, *args, **kwargs)
-
-    return send
-
-
-class _Pool(multiprocessing.pool.ThreadPool):
-    apply_async, imap, imap_unordered, map, map_async, starmap = (
-        _sending(getattr(multiprocessing.pool.ThreadPool, name))
-        for name in ("apply_async", "imap", "imap_unordered", "map", "map_async", "starmap")
-    )
-
-
-class _Manager(nullcontext):  # type: ignore[type-arg]
-    """Threads share their objects as they are."""
-
-    def __init__(self, *_: object) -> None:
-        super().__init__(self)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(multiprocessing.dummy, name)
-
-
-def _pool(_context: Any, processes: Any = None, initializer: Any = None, initargs: Any = (), *_: Any, **__: Any) -> Any:
-    pool = _Pool(processes, initializer, initargs)
-    start_pending()
-    return pool
-
-
-class _Executor(concurrent.futures.ThreadPoolExecutor):
-    submit = _sending(concurrent.futures.ThreadPoolExecutor.submit)
-
-    def __init__(
-        self, max_workers: Any = None, mp_context: Any = None, initializer: Any = None, initargs: Any = (), **_: Any
-    ) -> None:
-        super().__init__(max_workers, initializer=initializer, initargs=initargs)
-
-
-def _share(tensor: Tensor) -> tuple[Any, ...]:
-    _state.shared.append(tensor)
-    return _shared, (len(_state.shared) - 1,)
-
-
-def _shared(number: int) -> Tensor:
-    return _state.shared[number]
+def is_at_work(thread: threading.Thread) -> bool:
+    return thread.is_alive() and "forewarn_is_ended" not in vars(thread)

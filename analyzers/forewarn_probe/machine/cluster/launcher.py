@@ -10,7 +10,7 @@ from typing import Any
 import torch.multiprocessing
 
 from forewarn_probe.engine import stages
-from forewarn_probe.machine import workers
+from forewarn_probe.machine import processes
 from forewarn_probe.protocol import ONE_RANK, Doubt
 from forewarn_probe.run import doubts, patches
 from forewarn_probe.run.places import is_user_file
@@ -96,7 +96,7 @@ def _spawn(
     **_: Any,
 ) -> Any:
     if start_method != "fork":
-        workers.check_sendable(fn)
+        processes.check_sendable(fn)
     # One process may be only what `device_count()` has said here.
     if type(nprocs) is int and nprocs > 1:
         fn(start(nprocs), *args)
