@@ -80,6 +80,9 @@ def test_a_step_has_what_a_real_trainer_gives(project, step):
         f"""
         import lightning as L
         class Net(L.LightningModule):
+            def setup(self, stage):
+                self.fc = nn.Linear(3, 1)
+
             def on_train_start(self):
                 self.scale = 2
 
@@ -88,7 +91,6 @@ def test_a_step_has_what_a_real_trainer_gives(project, step):
                 return self.fc(batch).sum()
 
             def configure_optimizers(self):
-                self.fc = nn.Linear(3, 1)
                 optimizer = torch.optim.SGD(self.fc.parameters())
                 return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
         loader = torch.utils.data.DataLoader(torch.rand(4, 3))

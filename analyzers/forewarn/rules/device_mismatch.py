@@ -26,7 +26,7 @@ It says nothing of:
 - a tensor that was given a device by a variable, was loaded from a file, or was made inside a library;
 - a tensor that some line moves, where the check did not run that line or could not decide a branch;
 - a tensor whose device a library has asked for, since that library may move it;
-- inputs and layers in a run with DeepSpeed, offloading or a `device_map`.
+- inputs and layers in a run with DeepSpeed, offloading, a `device_map` or a device mesh.
 
 Two tensors on different GPUs are a mismatch too, where the code names both, or leaves one on the current device.
 """

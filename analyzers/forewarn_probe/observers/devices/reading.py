@@ -18,7 +18,7 @@ _LEGACY = re.compile(r"torch\.(Float|Double|Half|Long|Int|Short|Byte|Bool|)Tenso
 
 def has_a_library_that_moves() -> bool:
     """One that the run has left out, or whose placement it does not follow."""
-    return not {"devices", "offloading", "plugin"}.isdisjoint(stages.current.unknown)
+    return stages.current.has_gpu_mesh or not {"devices", "offloading", "plugin"}.isdisjoint(stages.current.unknown)
 
 
 def around(place: Place) -> list[ast.stmt]:
