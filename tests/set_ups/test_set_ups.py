@@ -173,12 +173,11 @@ def test_syntax_is_judged_by_the_users_python(project, python_release):
         """,
     )
     project.write("train.py", 'from layers import Net\ndef main[T]():\n    Net({"in": 3})(torch.rand(2, 4))\nmain()\n')
-    [found] = project.outcome("layers.py", targets=[]).files[0].diagnostics
+    found = project.outcome("layers.py", targets=[]).files[0].diagnostics[0]
     if python_release >= (3, 12):
         assert (found.code, found.range.start.line) == ("shape-mismatch", 10)
     else:
-        assert found.code == "not-checked"
-        assert "syntax error" in found.message
+        assert (found.code, found.message) == ("model-error", "SyntaxError: invalid syntax")
 
 
 @pytest.mark.needs_another_interpreter

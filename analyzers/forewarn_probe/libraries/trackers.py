@@ -8,9 +8,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from forewarn_probe.libraries import packages
+from forewarn_probe.protocol import Doubt
+from forewarn_probe.run.doubts import Unavailable
 
 _SERVICES = (
     "aim", "clearml", "comet_ml", "IPython.display", "mlflow", "neptune", "plotly", "swanlab", "tensorboard_logger",
@@ -98,6 +100,10 @@ class _Wandb(Inert):
 
 
 class _Writer(Inert):
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """A figure's pixels. NumPy would take each item for a further axis, without end."""
+        raise Unavailable(Doubt("import", "matplotlib"))
+
     def SummaryWriter(self, log_dir: Any = None, *args: Any, logdir: Any = None, **kwargs: Any) -> Inert:  # noqa: N802
         os.makedirs(log_dir or logdir or "runs", exist_ok=True)
         return self

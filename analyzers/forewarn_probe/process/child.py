@@ -75,6 +75,8 @@ def live(channel: Channel, work: Work | Exception, scratch: str, may_stay: bool 
         if isinstance(work, Exception):
             raise work
         _use_own_temporary_folder(scratch)
+        # After a fork, torch builds its pool of threads anew. Autograd's threads would race to, and abort.
+        sys.modules["torch"].set_num_threads(1)
         known = set(sys.modules)
         channel.send(Ready(os.getpid(), _installed))
         if not channel.has_mail(_IDLE_SECONDS):
