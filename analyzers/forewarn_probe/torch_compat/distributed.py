@@ -53,8 +53,8 @@ def group_in(given: dict[str, Any]) -> Any:
 
 
 def is_a_sum(boxed: Any) -> bool:
-    """Return whether this is the reduction that adds, as the dispatcher has it."""
-    return bool(boxed.op() == _C._distributed_c10d.ReduceOp.SUM.value)
+    """Return whether this is the reduction that adds, as the dispatcher has it. Torch 2.4 does not say."""
+    return hasattr(boxed, "op") and bool(boxed.op() == _C._distributed_c10d.ReduceOp.SUM.value)
 
 
 def finished_work(tensors: Any) -> Any:
