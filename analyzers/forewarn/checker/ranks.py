@@ -69,13 +69,13 @@ def joined(facts: Facts, of_last: Facts, number: int) -> Facts:
 def _unmatched(first: ScriptEnded, last: ScriptEnded, number: int) -> Fault | None:
     """Each group that has both ranks is compared by itself."""
     groups = [each.group for each in (*first.collectives, *last.collectives) if {0, number} <= set(each.group or ())]
+    is_whole = max(len(first.collectives), len(last.collectives)) < MOST_COLLECTIVES
     for group in [None, *{str(each): each for each in groups}.values()]:
         one, other = (
             replace(run, collectives=[e for e in run.collectives if e.group == group]) for run in (first, last)
         )
         if fault := _unmatched_in(one, other, number):
             return fault
-        is_whole = max(len(first.collectives), len(last.collectives)) < MOST_COLLECTIVES
         if (
             is_whole
             and _repeated(one) == _repeated(other)

@@ -24,7 +24,6 @@ _OF_A_TYPE = re.compile(r"is not JSON serializable|axis -?\d+ is out of bounds f
 _MARK = "_forewarn_doubts"
 _OF_A_PLACEHOLDER = re.compile(r"None|negative|by zero|greater than zero|positive|invalid combination")
 _NUMBERS = ("int", "float", "bool", "str", "list", "tuple", "dict")
-_GUESSED_TESTS = ("branch", "flag", "fault")
 
 
 def here() -> list[Doubt]:
@@ -36,7 +35,7 @@ def at(stack: Sequence[Span], mismatch: Mismatch | None = None) -> list[Doubt]:
     """The doubts about a mismatch between tensors. `stack` has the user's frames, innermost first."""
     found = doubts.current()
     if trace.current:
-        found += _search(stack).of_value().of_way([*_GUESSED_TESTS, "values"]).found
+        found += _search(stack).of_value().of_way([*trace.GUESSED_TESTS, "values"]).found
     return _relevant(found, mismatch)
 
 
@@ -45,7 +44,7 @@ def _relevant(found: list[Doubt], mismatch: Mismatch | None) -> list[Doubt]:
     found = [doubt for doubt in dict.fromkeys(found) if is_empty or doubt.kind not in ABSENCES]
     if mismatch and found and (built := _disagreeing_layers(mismatch)):
         # Whatever they were given, these two layers do not fit each other.
-        own = {doubt for stack in built for doubt in _search(stack).of_value().of_way(_GUESSED_TESTS).found}
+        own = {doubt for stack in built for doubt in _search(stack).of_value().of_way(trace.GUESSED_TESTS).found}
         return [doubt for doubt in found if doubt in own or doubt.kind not in ("branch", "flag", *ABOUT_VALUES)]
     if isinstance(mismatch, DtypeMismatch) and not is_empty:
         return [doubt for doubt in found if doubt.kind not in ABOUT_VALUES]
@@ -55,7 +54,7 @@ def _relevant(found: list[Doubt], mismatch: Mismatch | None) -> list[Doubt]:
 def of_construction(module: nn.Module, mismatch: Mismatch | None = None) -> list[Doubt]:
     """The doubts about the arguments that a module was built with."""
     stack = [place.span() for place in layers.built_at(module)]
-    found = _search(stack).of_value().of_way(_GUESSED_TESTS).found if trace.current else ()
+    found = _search(stack).of_value().of_way(trace.GUESSED_TESTS).found if trace.current else ()
     return _relevant([doubt for doubt in found if doubt.kind not in ABSENCES], mismatch)
 
 
@@ -72,7 +71,7 @@ def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None
     text, search = str(error), _search(stack)
     if isinstance(error, (ImportError, ArgumentError)) or getattr(error, "filename", None) in places.sources:
         # The text of a module, or the command line, is to blame. No value is.
-        return list(search.of_way(_GUESSED_TESTS).found)
+        return list(search.of_way(trace.GUESSED_TESTS).found)
     member = _NO_ATTRIBUTE.search(text) if isinstance(error, AttributeError) else None
     name = _NO_NAME.search(text) if isinstance(error, NameError) else None
     owner = member[1] if member else ""
@@ -84,10 +83,10 @@ def about(error: BaseException, stack: Sequence[Span], mismatch: Mismatch | None
         if owner not in ("Tensor", "Parameter") and not name:
             search.of_value(only_type=True)
         kept = [each for each in search.found if each.kind not in (*ABSENCES, *ABOUT_VALUES) or owner in _NUMBERS]
-        return [*doubts.current(), *kept, *_search(stack).of_way(_GUESSED_TESTS).found]
+        return [*doubts.current(), *kept, *_search(stack).of_way(trace.GUESSED_TESTS).found]
     objects = isinstance(syntax.node_at(stack[0]), (ast.Raise, ast.Assert)) or isinstance(error, AssertionError)
     objects = objects or isinstance(error, SystemExit)
-    tests = [*_GUESSED_TESTS, "values", *([*ABSENCES, "cut", "data"] if objects else [])]
+    tests = [*trace.GUESSED_TESTS, "values", *([*ABSENCES, "cut", "data"] if objects else [])]
     found = [
         doubt
         for doubt in search.of_value().of_way(tests).found

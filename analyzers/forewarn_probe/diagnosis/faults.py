@@ -271,9 +271,13 @@ def place_of(error: BaseException) -> Span | None:
     return next((place.span() for _, place in raised_in(error)), None)
 
 
-def summary(error: BaseException) -> str:
-    """Return its type and first line, with the lines that a colon at the end of that one announces."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+def opening(text: str, most_lines: int | None = None) -> str:
+    """Return the first line, with the lines that a colon at the end of that one announces."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()][:most_lines]
     last = next((at for at, line in enumerate(lines) if not line.endswith(":")), len(lines))
-    text = " ".join(lines[: last + 1])[:1000]
+    return " ".join(lines[: last + 1])
+
+
+def summary(error: BaseException) -> str:
+    text = opening(str(error))[:1000]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

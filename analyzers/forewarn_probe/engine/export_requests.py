@@ -27,7 +27,6 @@ EXPORTERS = {
 """The target of each function that takes a model and its inputs. That of the ONNX exporter depends on its options."""
 converters: dict[str, str] = {}
 """The target of each function that takes a capture."""
-_GUESSED_TESTS = ("branch", "flag", "fault")
 
 
 class Site(NamedTuple):
@@ -42,7 +41,7 @@ class Site(NamedTuple):
         stack = [Place.of(frame).frame() for frame in user_frames()]
         if not (stack and trace.current):
             return cls(stack)
-        search = trace.Search([each.span for each in stack], through_calls=True).of_value().of_way(_GUESSED_TESTS)
+        search = trace.Search([each.span for each in stack], through_calls=True).of_value().of_way(trace.GUESSED_TESTS)
         # No backend refuses a call for the values of its weights, and a flag's default is a real value.
         return cls(
             stack, next((each for each in search.found if each.kind not in (*trace.ABOUT_VALUES, "default")), None)

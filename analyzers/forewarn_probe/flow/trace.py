@@ -14,6 +14,7 @@ from forewarn_probe.run import context, syntax
 from forewarn_probe.run.places import Place
 from forewarn_probe.run.syntax import At, Function
 
+GUESSED_TESTS = ("branch", "flag", "fault")
 ABOUT_VALUES = ("values", "cut")
 """The doubts that leave every object there, and of its real type. A fuller run can lift them."""
 ABSENCES = ("absent", "default")

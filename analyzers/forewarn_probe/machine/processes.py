@@ -25,7 +25,7 @@ from forewarn_probe.engine import moves, refusals
 from forewarn_probe.engine.hollow import marks
 from forewarn_probe.machine import workers
 from forewarn_probe.machine.gpu import placement
-from forewarn_probe.run import context, patches
+from forewarn_probe.run import context, patches, places
 
 
 @dataclass
@@ -74,7 +74,7 @@ class _Process:
 
 def _start_process(real: Callable[[Any], None], process: Any) -> None:
     # A library's process may count on having memory of its own, or be a server. The guard refuses it.
-    if not workers.is_asked_by_the_user():
+    if not places.is_asked_by_the_user(*workers.GO_BETWEENS):
         return real(process)
     _state.has_processes = True
     method = process._start_method or multiprocessing.get_start_method(allow_none=True) or _default_method()

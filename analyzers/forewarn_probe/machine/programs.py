@@ -5,20 +5,16 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from forewarn_probe.engine import stages
 from forewarn_probe.guard import overlay
 from forewarn_probe.protocol import Doubt
-from forewarn_probe.run import doubts, patches
-from forewarn_probe.run.places import is_user_file
+from forewarn_probe.run import doubts, patches, places
 
 # Such a command may be the job itself, which nothing would then have checked.
 _STARTS_A_JOB = re.compile(r"\.(py|sh)\b|\b(python[\d.]*|torchrun|accelerate|deepspeed|srun|sbatch)(?!\S)(?! -m pip)")
-_GO_BETWEENS = ("forewarn_probe", "os", "subprocess")
 _PIPES = slice(10, 16)
 
 
@@ -34,9 +30,7 @@ def _system(command: Any) -> int:
 
 def _start(real: Callable[..., None], process: Any, /, *args: Any) -> None:
     """All of `subprocess` comes here, and so does `os.popen`. The pipes close with nothing in them."""
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next(each for each in callers if str(each.f_globals.get("__name__")).partition(".")[0] not in _GO_BETWEENS)
-    if not is_user_file(caller.f_code.co_filename):
+    if not places.is_asked_by_the_user("os", "subprocess"):
         return real(process, *args)
     _skip(process.args)
     process._close_pipe_fds(*args[_PIPES])

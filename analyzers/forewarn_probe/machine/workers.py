@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from forewarn_probe.protocol import Doubt
 from forewarn_probe.run import context, doubts, patches, places
 
 # These start threads only because their caller asks them to.
-_GO_BETWEENS = ("threading", "concurrent.", "multiprocessing.", "forewarn_probe.")
+GO_BETWEENS = ("concurrent", "multiprocessing", "threading")
 _WAITING = ("_recv", "_send", "_worker", "wait", "wait_for")
 _POLL_SECONDS = 0.05
 _SWITCH_SECONDS = 0.0001
@@ -83,14 +82,8 @@ def finish() -> list[BaseException]:
     return errors
 
 
-def is_asked_by_the_user() -> bool:
-    callers = (each for each, _ in traceback.walk_stack(sys._getframe(1)))
-    caller = next((each for each in callers if not str(each.f_globals.get("__name__")).startswith(_GO_BETWEENS)), None)
-    return caller is not None and places.is_user_file(caller.f_code.co_filename)
-
-
 def _defer(thread: threading.Thread) -> None:
-    if thread in _state.started or not is_asked_by_the_user():
+    if thread in _state.started or not places.is_asked_by_the_user(*GO_BETWEENS):
         return _start(thread)
     run = vars(thread)["forewarn_run"] = thread.run
     vars(thread)["run"] = lambda: _in_the_engine(run)

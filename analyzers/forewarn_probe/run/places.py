@@ -155,3 +155,11 @@ def assign(frame: FrameType, name: str, value: object) -> None:
     if sys.version_info < (3, 13):
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
         variables_of(frame)
+
+
+def is_asked_by_the_user(*go_betweens: str) -> bool:
+    """Return whether the nearest caller outside the probe and these packages is the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("forewarn_probe", *go_betweens):
+        frame = frame.f_back
+    return frame is not None and is_user_file(frame.f_code.co_filename)

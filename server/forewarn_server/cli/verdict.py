@@ -25,7 +25,8 @@ def status_of(result: Result, strict: bool) -> int:
         return FOUND
     if result.has_crashed:
         return FAILED_ITSELF
-    has_gaps = any(any(_gaps_in(file, Cells(result.texts))) for file in files)
+    cells = Cells(result.texts)
+    has_gaps = any(any(_gaps_in(file, cells)) for file in files)
     if strict and (has_gaps or any(run.guesses for file in files for run in file.runs)):
         return FOUND
     return NOT_CHECKED if result.has_unchecked_job or (has_gaps and not any(map(_was_checked, files))) else PASSED

@@ -47,7 +47,7 @@ def record(op: str, group: Any, payload: str = "") -> None:
     """Note that this rank waits for the others of the group."""
     own, frame = stages.current, next(places.user_frames(), None)
     own.is_cut |= len(own.collectives) >= MOST_COLLECTIVES
-    is_news = len(own.collectives) < MOST_COLLECTIVES or all(each.op != op for each in own.collectives[::-1])
+    is_news = len(own.collectives) < MOST_COLLECTIVES or all(each.op != op for each in reversed(own.collectives))
     if frame and is_news and op not in ("send", "recv") and dist.get_world_size(group) > 1:
         span, last = places.Place.of(frame).span(), own.collectives[-1] if own.collectives else None
         # A library makes hundreds within one call, and the search is slow.
@@ -184,7 +184,8 @@ def _of_objects(op: str, real: Callable[..., Any], /, *args: Any, **kwargs: Any)
 def _doubt_arguments(doubt: Doubt) -> None:
     """The call fills a list that it is given."""
     doubts.note(doubt)
-    for span in [places.Place.of(frame).span() for frame in itertools.islice(places.user_frames(), 1)]:
+    if frame := next(places.user_frames(), None):
+        span = places.Place.of(frame).span()
         call = syntax.node_at(span)
         given = syntax.arguments_of(call) if isinstance(call, ast.Call) else ()
         trace.current.doubt_keys(doubt, (key for each in given for key in index_of(span.path).read_by(each)))

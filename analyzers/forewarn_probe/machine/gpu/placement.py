@@ -18,9 +18,9 @@ from forewarn_probe.torch_compat import internals
 
 _GPUS = ("cuda", "mps", "xpu", "xla")
 _GPU_NAME = re.compile(rf"({'|'.join(_GPUS)})(:\d+)?")
+_PINNED = "forewarn_is_pinned"
 _CPU = torch.device("cpu")
 # What torch's own code is told. It equals the CPU, but `device=x.device` hands this very object back.
-_PINNED = "forewarn_is_pinned"
 DISGUISED = torch.device("cpu")
 _latest = torch.device("cuda", 0)
 context.own_variables(globals(), "_latest")
@@ -142,10 +142,7 @@ def _to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _pin(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return pinned(args[0])
-
-
-def pinned(tensor: Tensor) -> Tensor:
+    tensor = args[0]
     if marks.is_on_gpu(tensor):
         refusals.refuse("pinned")
     vars(tensor)[_PINNED] = True

@@ -92,9 +92,7 @@ def summary(error: BaseException) -> str:
 def message(error: BaseException) -> str:
     """Return the first line of its message, with the following ones where that ends in a colon."""
     text = _UNTYPED_RESULT.sub("Tracer cannot infer the type of a value: ", _DUMP.sub("", str(error)))
-    lines = [line.strip() for line in _PREAMBLE.sub("", text).splitlines() if line.strip()][:_MOST_LINES]
-    end = next((at for at, line in enumerate(lines) if not line.endswith(":")), len(lines))
-    return " ".join(lines[: end + 1]).rstrip(":")[:1000]
+    return faults.opening(_PREAMBLE.sub("", text), _MOST_LINES).rstrip(":")[:1000]
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
